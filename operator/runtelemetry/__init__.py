@@ -1,0 +1,1 @@
+"""Telemetry for training jobs on Kubernetes."""

@@ -1,0 +1,24 @@
+"""What the webhook decided about a pod. It is kept in an annotation, for people and for the controller."""
+
+from typing import Literal
+
+from runtelemetry.contract import Wire
+
+ConsoleMethod = Literal["Off", "Relay", "Hints"]
+
+
+class Notice(Wire, frozen=True):
+    """Something that a user should hear about: it becomes a warning, an Event or a line of status."""
+
+    reason: str  # CamelCase, as in an Event
+    message: str
+    policy: str = ""  # the ClusterTelemetryPolicy behind it
+
+
+class Admission(Wire, frozen=True):
+    policies: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
+    console: ConsoleMethod = "Off"
+    # Added after a queueing system has counted the job's template.
+    added_millicores: int = 0
+    added_memory_bytes: int = 0

@@ -1,0 +1,61 @@
+"""The delivery record: what one pod has sent, still holds, and lost. Users keep these in their buckets."""
+
+from typing import Literal
+
+from runtelemetry.contract import Wire
+from runtelemetry.contract.settings import Identity
+
+RECORD_VERSION = 1
+
+SinkName = Literal["events", "artifacts", "console", "vertex", "cloudLogging"]
+# "ok" needs data that the destination has acknowledged; before that a sink is "waiting".
+SinkState = Literal["waiting", "ok", "failing"]
+
+
+class Omission(Wire, frozen=True):
+    """Everything that was left out for one reason."""
+
+    reason: str  # from a small fixed set, such as "damaged", since it becomes a metric label
+    count: int
+    bytes: int = 0
+    examples: tuple[str, ...] = ()
+
+
+class SinkRecord(Wire, frozen=True):
+    state: SinkState = "waiting"
+    location: str = ""  # a URL at which this pod's data can be found
+    last_step: int | None = None
+    sent_items: int = 0
+    sent_bytes: int = 0
+    pending_items: int = 0
+    pending_bytes: int = 0
+    pending_examples: tuple[str, ...] = ()
+    lag_seconds: float = 0  # how long the oldest pending data has waited
+    dropped: tuple[Omission, ...] = ()  # wanted, and lost
+    skipped: tuple[Omission, ...] = ()  # left out by a setting, or of a kind that the destination lacks
+    errors: int = 0
+    last_error: str = ""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def whole(self) -> bool:
+        return not (self.pending_items or self.pending_bytes or self.dropped or self.state == "failing")
+
+
+class TrainerExit(Wire, frozen=True):
+    """Known only when a relay was there to see it."""
+
+    code: int
+    at: float
+
+
+class DeliveryRecord(Wire, frozen=True):
+    version: int
+    identity: Identity
+    started_at: float  # times are seconds since the epoch
+    updated_at: float
+    sinks: dict[SinkName, SinkRecord]
+    final: bool = False  # the agent has stopped: what is pending now is missing
+    wrote_nothing: bool = False
+    trainer_exit: TrainerExit | None = None
+    notes: tuple[str, ...] = ()
