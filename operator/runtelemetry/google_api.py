@@ -1,0 +1,70 @@
+"""A gRPC channel to one of Google's APIs, and what its errors ask of the caller."""
+
+import enum
+import os
+
+import grpc
+
+_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+_PLAINTEXT = "http://"
+_OPTIONS = [
+    # gRPC's own ceiling is two minutes, far longer than a pod has for its last flush.
+    ("grpc.initial_reconnect_backoff_ms", 200),
+    ("grpc.max_reconnect_backoff_ms", 2000),
+    # A refusal of many entries lists each of them in the trailers.
+    ("grpc.max_metadata_size", 4 * 1024 * 1024),
+    ("grpc.max_receive_message_length", 64 * 1024 * 1024),
+]
+
+
+class Failure(enum.Enum):
+    RETRY = enum.auto()  # the same request may succeed later
+    QUOTA = enum.auto()  # likewise, but the caller must slow down
+    DENIED = enum.auto()  # keep the data: a person must grant a role, or create what is missing
+    INVALID = enum.auto()  # this request will never succeed
+
+
+_FAILURES = {
+    grpc.StatusCode.RESOURCE_EXHAUSTED: Failure.QUOTA,
+    grpc.StatusCode.UNAUTHENTICATED: Failure.DENIED,
+    grpc.StatusCode.PERMISSION_DENIED: Failure.DENIED,
+    grpc.StatusCode.NOT_FOUND: Failure.DENIED,
+    grpc.StatusCode.FAILED_PRECONDITION: Failure.DENIED,
+    grpc.StatusCode.INVALID_ARGUMENT: Failure.INVALID,
+    grpc.StatusCode.OUT_OF_RANGE: Failure.INVALID,
+    grpc.StatusCode.ALREADY_EXISTS: Failure.INVALID,
+}
+
+
+class CredentialsError(Exception):
+    """This process has no Google identity."""
+
+
+def open_channel(endpoint_variable: str, default_host: str) -> grpc.Channel:
+    """Connect to the endpoint that a variable names, else to Google. `http://` means no TLS or credentials."""
+    endpoint = (os.environ.get(endpoint_variable) or default_host).rstrip("/")
+    if endpoint.startswith(_PLAINTEXT):
+        return grpc.insecure_channel(endpoint.removeprefix(_PLAINTEXT), options=_OPTIONS)
+    return _authorized_channel(endpoint.removeprefix("https://"))
+
+
+def _authorized_channel(target: str) -> grpc.Channel:
+    from google.api_core import grpc_helpers
+    from google.auth.exceptions import DefaultCredentialsError
+
+    try:
+        channel: grpc.Channel = grpc_helpers.create_channel(target, default_scopes=_SCOPES, options=_OPTIONS)
+    except DefaultCredentialsError as error:
+        raise CredentialsError(
+            "found no Google credentials: use Workload Identity, or set GOOGLE_APPLICATION_CREDENTIALS"
+        ) from error
+    return channel
+
+
+def failure_of(error: grpc.RpcError) -> Failure:
+    return _FAILURES.get(error.code(), Failure.RETRY)
+
+
+def describe(error: grpc.RpcError) -> str:
+    """One line for a status or a log; `str(error)` is a page of gRPC's internals."""
+    return f"{error.code().name}: {' '.join((error.details() or '').split())[:300]}"
