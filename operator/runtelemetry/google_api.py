@@ -41,7 +41,7 @@ class CredentialsError(Exception):
 
 
 def open_channel(endpoint_variable: str, default_host: str) -> grpc.Channel:
-    """Connect to the endpoint that a variable names, else to Google. `http://` means no TLS or credentials."""
+    """Connect to the endpoint in a variable, else to Google. `http://` means no TLS and no credentials."""
     endpoint = (os.environ.get(endpoint_variable) or default_host).rstrip("/")
     if endpoint.startswith(_PLAINTEXT):
         return grpc.insecure_channel(endpoint.removeprefix(_PLAINTEXT), options=_OPTIONS)
