@@ -1,0 +1,47 @@
+"""Object stores behind one protocol: S3, GCS and a folder."""
+
+from pathlib import Path
+
+from runtelemetry.stores.base import (
+    ConflictError,
+    DeniedError,
+    Metadata,
+    MissingError,
+    Store,
+    Stored,
+    StoreError,
+    UnsupportedError,
+)
+
+__all__ = [
+    "ConflictError",
+    "DeniedError",
+    "Metadata",
+    "MissingError",
+    "Store",
+    "StoreError",
+    "Stored",
+    "UnsupportedError",
+    "open_store",
+]
+
+
+def open_store(url: str, endpoint: str = "") -> Store:
+    """The store at a rendered URL. Only its own SDK is imported, since each takes tens of megabytes."""
+    # Not urlsplit: "?", "#" and "%" are ordinary characters in a key.
+    scheme, _, location = url.partition("://")
+    bucket, _, prefix = location.partition("/")
+    prefix = prefix.strip("/") and prefix.strip("/") + "/"
+    if scheme == "s3" and bucket:
+        from runtelemetry.stores.s3 import S3Store
+
+        return S3Store(bucket, prefix, endpoint)
+    if scheme == "gs" and bucket:
+        from runtelemetry.stores.gcs import GcsStore
+
+        return GcsStore(bucket, prefix, endpoint)
+    if scheme == "file" and location.startswith("/"):
+        from runtelemetry.stores.folder import FolderStore
+
+        return FolderStore(Path(location))
+    raise StoreError(f"{url!r} is not a store: use s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or file:///FOLDER")

@@ -1,0 +1,98 @@
+"""What every store offers. Keys are relative to the store's URL, and all methods are thread-safe."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import IO, Protocol
+
+# Lower-case names and ASCII values, 2 KB in all: the least that every store accepts.
+Metadata = Mapping[str, str]
+NO_METADATA: Metadata = MappingProxyType({})
+
+
+class StoreError(Exception):
+    """A request failed, and the store may or may not have acted on it. The message holds no secret."""
+
+
+class DeniedError(StoreError):
+    """The credentials were understood, and do not allow this request."""
+
+
+class ConflictError(StoreError):
+    """The object is not as expected: it exists already, or has changed. Our own retry can cause this."""
+
+
+class MissingError(StoreError):
+    """There is no such object."""
+
+
+class UnsupportedError(StoreError):
+    """This store cannot do that at all."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """One state of an object."""
+
+    key: str
+    size: int
+    tag: str  # differs whenever the content does: an ETag, or a generation
+    metadata: Metadata = field(default_factory=dict)  # a listing leaves it empty
+    version: str = ""  # on a versioned S3 bucket
+
+
+def carry_on() -> None:
+    """The `check` of an upload that nothing cancels."""
+
+
+class Store(Protocol):
+    def url(self, key: str = "") -> str:
+        """Where people and TensorBoard find `key`."""
+
+    def put(
+        self, key: str, data: bytes, *, metadata: Metadata = NO_METADATA, create_only: bool = False
+    ) -> Stored:
+        """Write a small object at once. With `create_only`, one that exists is a ConflictError."""
+
+    def upload(
+        self,
+        key: str,
+        file: IO[bytes],
+        size: int,
+        *,
+        metadata: Metadata = NO_METADATA,
+        create_only: bool = False,
+        check: Callable[[], None] = carry_on,
+    ) -> Stored:
+        """Stream the first `size` bytes of a seekable file, holding little of it in memory.
+
+        `check` is called as the file is read, and once more after its last byte, before the object
+        appears. Whatever it raises cancels the upload, leaves nothing behind, and reaches the caller.
+        """
+
+    def head(self, key: str) -> Stored | None:
+        """The object as it is now, with its metadata."""
+
+    def get(self, key: str, start: int = 0, end: int | None = None) -> bytes:
+        """The bytes `[start:end]` of an object. `start` must lie within it, or be 0."""
+
+    def list(self, prefix: str = "") -> Iterator[Stored]:
+        """Every object whose key begins with `prefix`, at any depth, in the order of their keys."""
+
+    def delete(self, key: str) -> None:
+        """Remove an object, if it is there."""
+
+    def append(self, current: Stored, tail: IO[bytes], size: int, metadata: Metadata) -> Stored:
+        """Add `size` bytes to an object and replace its metadata, both or neither.
+
+        It is a ConflictError if the object is no longer `current`.
+        """
+
+    def keeps_overwritten(self) -> bool:
+        """Whether each append may leave the object's former state behind, to be paid for."""
+
+    def tidy(self, key: str) -> None:
+        """Remove what writes to `key` keep or left behind: staging, unfinished uploads, former versions."""
+
+    def notes(self) -> tuple[str, ...]:
+        """What a user should know about how objects grow here."""

@@ -1,0 +1,188 @@
+"""A folder as a store. Objects are plain files; their metadata lies in the staging folder."""
+
+import fcntl
+import io
+import os
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import msgspec
+
+from runtelemetry.stores import layout
+from runtelemetry.stores.base import (
+    NO_METADATA,
+    ConflictError,
+    DeniedError,
+    Metadata,
+    MissingError,
+    Stored,
+    StoreError,
+    carry_on,
+)
+from runtelemetry.stores.span import Span
+
+
+class _Label(msgspec.Struct):
+    """Writing this commits an append. If the file is shorter than `size`, the rest is in the tail file."""
+
+    size: int
+    metadata: dict[str, str]
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except PermissionError as error:
+        raise DeniedError(str(error)) from error
+    except FileNotFoundError as error:
+        raise MissingError(str(error)) from error
+    except OSError as error:
+        raise StoreError(str(error)) from error
+
+
+class FolderStore:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._staging = (root / layout.staging_key("")).parent
+
+    def url(self, key: str = "") -> str:
+        return f"file://{self._root / key}"
+
+    def put(
+        self, key: str, data: bytes, *, metadata: Metadata = NO_METADATA, create_only: bool = False
+    ) -> Stored:
+        return self.upload(key, io.BytesIO(data), len(data), metadata=metadata, create_only=create_only)
+
+    def upload(
+        self,
+        key: str,
+        file: IO[bytes],
+        size: int,
+        *,
+        metadata: Metadata = NO_METADATA,
+        create_only: bool = False,
+        check: Callable[[], None] = carry_on,
+    ) -> Stored:
+        path, draft = self._path(key), self._aside(key, f"draft-{secrets.token_hex(8)}")
+        try:
+            for block in Span(file, 0, size, check).blocks() if size else (b"",):
+                with _translated():  # not around the read: what `check` raises is the caller's own
+                    self._staging.mkdir(parents=True, exist_ok=True)
+                    with draft.open("ab") as out:
+                        out.write(block)
+            check()
+            with self._locked():
+                return self._publish(key, path, draft, _Label(size, dict(metadata)), create_only)
+        finally:
+            if os.path.lexists(draft):
+                draft.unlink(missing_ok=True)
+
+    def head(self, key: str) -> Stored | None:
+        with _translated():
+            if not self._path(key).is_file():
+                return None
+        with self._locked():
+            return self._settled(key)
+
+    def get(self, key: str, start: int = 0, end: int | None = None) -> bytes:
+        with _translated(), self._path(key).open("rb") as file:
+            file.seek(start)
+            return file.read(-1 if end is None else end - start)
+
+    def list(self, prefix: str = "") -> Iterator[Stored]:
+        with _translated():
+            keys = sorted(self._keys(self._path(prefix.rpartition("/")[0]), prefix))
+            return iter([self._stored(key, NO_METADATA) for key in keys])
+
+    def delete(self, key: str) -> None:
+        with self._locked():
+            self._path(key).unlink(missing_ok=True)
+            self._aside(key, "label").unlink(missing_ok=True)
+
+    def append(self, current: Stored, tail: IO[bytes], size: int, metadata: Metadata) -> Stored:
+        """Write in place, since a local TensorBoard keeps the file open and would miss a new one."""
+        key = current.key
+        with self._locked():
+            if not self._path(key).is_file() or self._settled(key).tag != current.tag:
+                raise ConflictError(f"{self.url(key)} has changed")
+            with self._aside(key, "tail").open("wb") as out:
+                out.writelines(Span(tail, 0, size).blocks())
+            self._write_label(key, _Label(current.size + size, dict(metadata)))
+            return self._settled(key)
+
+    def keeps_overwritten(self) -> bool:
+        return False
+
+    def tidy(self, key: str) -> None:
+        with _translated():
+            for draft in self._staging.glob(self._aside(key, "draft-*").name):
+                draft.unlink(missing_ok=True)
+
+    def notes(self) -> tuple[str, ...]:
+        return ()
+
+    def _path(self, key: str) -> Path:
+        if key.startswith("/") or ".." in key.split("/"):
+            raise StoreError(f"{key!r} would leave {self.url()}")
+        return self._root / key
+
+    def _aside(self, key: str, purpose: str) -> Path:
+        return self._root / f"{layout.staging_key(key)}.{purpose}"
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Keep out other threads and processes, such as the pod that this one replaces."""
+        with _translated():
+            self._staging.mkdir(parents=True, exist_ok=True)
+            with (self._staging / "lock").open("ab") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                yield
+
+    def _keys(self, folder: Path, prefix: str) -> Iterator[str]:
+        if folder == self._staging or not folder.is_dir():
+            return
+        for path in folder.iterdir():
+            key = path.relative_to(self._root).as_posix()
+            if key.startswith(prefix):
+                yield from self._keys(path, prefix) if path.is_dir() else (key,)
+
+    def _stored(self, key: str, metadata: Metadata) -> Stored:
+        status = self._path(key).stat()
+        return Stored(key, status.st_size, f"{status.st_ino}-{status.st_size}", metadata)
+
+    def _publish(self, key: str, path: Path, draft: Path, label: _Label, create_only: bool) -> Stored:
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._write_label(key, label)  # first, so that a kill leaves no object without its metadata
+            draft.replace(path)
+        elif create_only:
+            raise ConflictError(f"{self.url(key)} exists")
+        else:
+            draft.replace(path)  # first, so that a kill leaves no old object that looks up to date
+            self._write_label(key, label)
+        return self._stored(key, label.metadata)
+
+    def _write_label(self, key: str, label: _Label) -> None:
+        if not label.metadata and not self._aside(key, "tail").exists():
+            self._aside(key, "label").unlink(missing_ok=True)
+            return
+        draft = self._aside(key, "next-label")
+        draft.write_bytes(msgspec.json.encode(label))
+        draft.replace(self._aside(key, "label"))
+
+    def _settled(self, key: str) -> Stored:
+        """The object, after finishing an append that is committed and not yet wholly written."""
+        label_path, tail_path = self._aside(key, "label"), self._aside(key, "tail")
+        label = _Label(0, {})
+        if label_path.exists():
+            label = msgspec.json.decode(label_path.read_bytes(), type=_Label)
+        if tail_path.exists():
+            missing = max(0, label.size - self._path(key).stat().st_size)
+            with tail_path.open("rb") as tail, self._path(key).open("ab") as out:
+                out.writelines(Span(tail, tail_path.stat().st_size - missing, missing).blocks())
+            tail_path.unlink()
+        return self._stored(key, label.metadata)

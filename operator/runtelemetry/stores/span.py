@@ -1,0 +1,62 @@
+"""A stretch of a file, as the body of a request."""
+
+import base64
+import io
+import os
+from collections.abc import Callable, Iterator
+from typing import IO
+
+import google_crc32c
+
+from runtelemetry.stores.base import StoreError, carry_on
+
+BLOCK_BYTES = 256 * 1024
+
+
+class Span(io.RawIOBase):
+    """`size` bytes of a file from `start`, seekable so that an SDK can send them again."""
+
+    def __init__(self, file: IO[bytes], start: int, size: int, check: Callable[[], None] = carry_on) -> None:
+        self._file, self._start, self._size, self._check = file, start, size, check
+        self._position = 0
+
+    def __len__(self) -> int:
+        return self._size
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        left = self._size - self._position
+        wanted = left if size < 0 else min(size, left)
+        if wanted <= 0:
+            return b""
+        self._file.seek(self._start + self._position)
+        data = self._file.read(wanted)
+        # After the read and before the send, so that no store sees the last byte of a cancelled upload.
+        self._check()
+        if not data:
+            raise StoreError("the file became shorter while it was being sent")
+        self._position += len(data)
+        return data
+
+    def blocks(self) -> Iterator[bytes]:
+        self.seek(0)
+        while block := self.read(BLOCK_BYTES):
+            yield block
+        self.seek(0)
+
+
+def crc32c(body: bytes | Span) -> str:
+    """The checksum as S3 and GCS spell it. The processor computes it, at a tenth of the cost of MD5."""
+    checksum = 0
+    for block in (body,) if isinstance(body, bytes) else body.blocks():
+        checksum = google_crc32c.extend(checksum, block)
+    return base64.b64encode(checksum.to_bytes(4)).decode()
