@@ -1,0 +1,1 @@
+"""What is left out on purpose, between a source and a sink."""

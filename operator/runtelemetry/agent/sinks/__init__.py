@@ -1,0 +1,1 @@
+"""The destinations. Each module has `create(context) -> Sink`."""

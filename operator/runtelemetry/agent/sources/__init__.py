@@ -1,0 +1,1 @@
+"""What the trainer wrote: finding the files, and reading their records."""
