@@ -1,0 +1,86 @@
+"""ClusterTelemetryPolicy."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from runtelemetry.api import values
+from runtelemetry.api.base import Resource, Typed
+from runtelemetry.api.resource import ConsoleRateLimit, LoggingRateLimit, Telemetry, VertexRateLimit
+from runtelemetry.api.selector import Selector
+
+_BOUNDED = Field(max_length=128)  # CEL's cost estimate needs a bound on every list that it looks into
+
+
+class ConsoleLimits(ConsoleRateLimit):
+    min_log_interval: values.LogInterval | None = None
+    """The shortest console.logInterval."""
+    exempt_containers: Annotated[list[values.ObjectName], _BOUNDED] | None = None
+    """Sidecars that the limits leave alone. The training container is never exempt."""
+
+
+class Limits(Typed):
+    min_flush_interval: values.FlushInterval | None = None
+    """The shortest flushInterval."""
+    console: ConsoleLimits | None = None
+    """Limits on every container of a pod. A container that cannot run under the relay is refused."""
+    cloud_logging: LoggingRateLimit | None = None
+    """Limits on each pod's Cloud Logging writes."""
+    vertex: VertexRateLimit | None = None
+    """Limits on each pod's Vertex requests."""
+
+
+class Allow(Typed):
+    storage_urls: Annotated[list[values.StorageUrl], _BOUNDED] | None = None
+    """Folders below which storage, artifacts and vertex.source must lie. May hold {namespace}."""
+    storage_endpoints: Annotated[list[values.Endpoint], _BOUNDED] | None = None
+    """Values of storage.endpoint. Where only storageUrls is set, just this policy's own default is allowed."""
+    google_projects: Annotated[list[values.Project], _BOUNDED] | None = None
+    """Projects for Vertex and Cloud Logging."""
+    vertex_regions: Annotated[list[values.Region], _BOUNDED] | None = None
+    """Regions for Vertex."""
+    vertex_instances: Annotated[list[values.InstanceName], _BOUNDED] | None = None
+    """Existing instances that vertex.tensorboard may name, as projects/P/locations/L/tensorboards/N."""
+
+
+class Quota(Typed):
+    project: values.Project
+    """The project whose quota is shared."""
+    region: values.Region | None = None
+    """The Vertex region. Without it, the budget holds for each region."""
+    vertex_requests_per_minute: values.Rate | None = None
+    """What all pods together may spend."""
+    logging_bytes_per_minute: values.Bytes | None = None
+    """What all pods together may write, such as 100Mi."""
+
+
+class PolicySpec(Typed):
+    mode: Literal["Enforce", "Audit"] = "Enforce"
+    """Audit changes and refuses nothing, and reports what Enforce would do."""
+    priority: Annotated[int, Field(strict=True)] = 0
+    """Among defaults the highest priority wins, then the first name. Limits ignore it."""
+    namespace_selector: Selector = Selector()
+    """The namespaces covered. Empty: all."""
+    pod_selector: Selector = Selector()
+    """The pods covered. Empty: pods of a known workload kind, with an accelerator, or with a RunTelemetry."""
+    defaults: Telemetry = Telemetry()
+    """Settings for covered pods, which need no RunTelemetry. A RunTelemetry overrides them field by field."""
+    limits: Limits = Limits()
+    """Ceilings. The strictest of all policies wins, and a looser value is clamped to it."""
+    allow: Allow = Allow()
+    """Where data may go. A place must be allowed by every policy; an absent list allows all."""
+    require: list[Literal["storage", "vertex", "cloudLogging"]] = Field(default_factory=list)
+    """Destinations that covered pods must have, and cannot turn off."""
+    quotas: Annotated[list[Quota], _BOUNDED] = Field(default_factory=list)
+    """Budgets that the controller shares among all the pods that write to a project."""
+
+
+class ClusterTelemetryPolicy(Resource):
+    """Defaults, limits and allow-lists for training pods across the cluster."""
+
+    spec: PolicySpec = PolicySpec()
+    """Every field is optional."""
+
+    @property
+    def enforced(self) -> bool:
+        return self.spec.mode == "Enforce"

@@ -1,0 +1,1 @@
+"""Defaults + a tenant's spec + limits -> effective settings. Everything here is pure."""

@@ -1,0 +1,76 @@
+"""From a spec as people write it to the plain numbers that the agent and the relay work with."""
+
+from runtelemetry.api import resource, values
+from runtelemetry.api.resource import Telemetry
+from runtelemetry.contract import settings
+from runtelemetry.contract.settings import Identity, Settings
+from runtelemetry.policy.merge import resolve
+
+
+def to_settings(spec: Telemetry, identity: Identity) -> Settings:
+    """The settings of a spec on its own, as outside a cluster."""
+    return from_effective(resolve(spec, (), identity.namespace).spec, identity)
+
+
+def from_effective(spec: Telemetry, identity: Identity) -> Settings:
+    """`spec` comes from `resolve`, which has filled in every default."""
+    return Settings(
+        identity=identity,
+        paths=tuple(dict.fromkeys(path.rstrip("/") for path in spec.paths or ())),
+        exclude=tuple(spec.exclude or ()),
+        flush_seconds=values.seconds(spec.flush_interval or ""),
+        storage=_storage(spec.storage, spec.artifacts or []) if spec.storage else None,
+        vertex=_vertex(spec.vertex) if spec.vertex else None,
+        cloud_logging=_cloud_logging(spec.cloud_logging) if spec.cloud_logging else None,
+        console=_console(spec),
+    )
+
+
+def _storage(storage: resource.Storage, rules: list[resource.ArtifactRule]) -> settings.Storage:
+    return settings.Storage(
+        url=(storage.url or "").rstrip("/"),
+        path=storage.path or "",
+        endpoint=storage.endpoint or "",
+        interval=values.interval(storage.log_interval),
+        artifacts=tuple(settings.ArtifactRule(rule.include, rule.remote_name) for rule in rules),
+    )
+
+
+def _vertex(vertex: resource.Vertex) -> settings.Vertex:
+    return settings.Vertex(
+        project=vertex.project or "",
+        region=vertex.region or "",
+        experiment=vertex.experiment or "",
+        tensorboard=str(vertex.tensorboard or ""),
+        source=vertex.source or "",
+        requests_per_minute=(vertex.rate_limit or resource.VertexRateLimit()).requests_per_minute,
+        interval=values.interval(vertex.log_interval),
+    )
+
+
+def _cloud_logging(logging: resource.CloudLogging) -> settings.CloudLogging:
+    limit = logging.rate_limit or resource.LoggingRateLimit()
+    return settings.CloudLogging(
+        project=logging.project or "",
+        log_name=logging.log_name or "",
+        entries_per_second=limit.entries_per_second,
+        bytes_per_second=int(values.quantity(limit.bytes_per_second)) if limit.bytes_per_second else None,
+        interval=values.interval(logging.log_interval),
+    )
+
+
+def _console(spec: Telemetry) -> settings.Console | None:
+    console = spec.console
+    if console is None:
+        # Orbax's checkpoint records are in the console's output, so Cloud Logging needs a relay that only listens.
+        return settings.Console() if spec.cloud_logging else None
+    if console.enabled is False:
+        return None
+    progress = console.progress_interval or ""
+    return settings.Console(
+        interval=values.interval(console.log_interval),
+        level=(console.level or "").upper(),
+        progress_seconds=None if progress.lower() == "never" else values.seconds(progress),
+        lines_per_second=(console.rate_limit or resource.ConsoleRateLimit()).lines_per_second,
+        step_pattern=console.step_pattern or "",
+    )
