@@ -1,0 +1,114 @@
+"""A thin asynchronous Kubernetes client. Credentials come from the official package, whose own client blocks."""
+
+import os
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+import aiohttp
+import msgspec
+from kubernetes import config
+from kubernetes.client import Configuration
+
+from runtelemetry.contract import names
+
+Json = dict[str, Any]
+
+POLICIES_PATH = f"/apis/{names.API_VERSION}/{names.POLICIES}"
+_PAGE_SIZE = 500
+
+
+def resources_path(namespace: str = "") -> str:
+    """The RunTelemetry collection of one namespace, or of all."""
+    return f"/apis/{names.API_VERSION}/{f'namespaces/{namespace}/' if namespace else ''}{names.RESOURCES}"
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(f"the API server answered {status}: {message}")
+        self.status = status
+
+
+class Api:
+    def __init__(self, session: aiohttp.ClientSession, configuration: Configuration) -> None:
+        self._session = session
+        self._configuration = configuration
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        params: Mapping[str, str | int] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> bytes:
+        # Asking each time is what refreshes a rotating token.
+        credentials = {auth["key"]: auth["value"] for auth in self._configuration.auth_settings().values()}
+        async with self._session.request(
+            method,
+            self._configuration.host + path,
+            params=params,
+            data=None if body is None else msgspec.json.encode(body),
+            headers={"Content-Type": "application/json", **credentials, **(headers or {})},
+            server_hostname=self._configuration.tls_server_name,
+        ) as response:
+            content = await response.read()
+        if response.status >= 400:
+            raise ApiError(response.status, content[:500].decode(errors="replace"))
+        return content
+
+    async def get(self, path: str) -> Json | None:
+        """The object, or None if there is no such thing."""
+        try:
+            return _decode(await self.request("GET", path))
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def items(self, path: str, **params: str) -> AsyncIterator[Json]:
+        """Every object of a collection, with one page in memory at a time."""
+        query: dict[str, str | int] = {**params, "limit": _PAGE_SIZE}
+        while True:
+            page = _decode(await self.request("GET", path, params=query))
+            for item in page["items"]:
+                yield item
+            if not page["metadata"].get("continue"):
+                return
+            query["continue"] = page["metadata"]["continue"]
+
+    async def create(self, path: str, body: Json) -> Json:
+        return _decode(await self.request("POST", path, body))
+
+    async def patch(self, path: str, body: Json | list[Json]) -> Json:
+        """A mapping is a merge patch, and a list a JSON patch."""
+        kind = "json" if isinstance(body, list) else "merge"
+        headers = {"Content-Type": f"application/{kind}-patch+json"}
+        return _decode(await self.request("PATCH", path, body, headers=headers))
+
+
+def _decode(content: bytes) -> Json:
+    return msgspec.json.decode(content, type=Json)
+
+
+def _load_configuration() -> Configuration:
+    configuration = Configuration()
+    if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ:
+        config.load_incluster_config(client_configuration=configuration)
+    else:
+        config.load_kube_config(os.environ.get("KUBECONFIG"), client_configuration=configuration)
+    return configuration
+
+
+@asynccontextmanager
+async def connect(timeout_seconds: float = 30) -> AsyncIterator[Api]:
+    """Connect as the pod's service account, or else by KUBECONFIG."""
+    configuration = _load_configuration()
+    tls = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
+    if configuration.cert_file:
+        tls.load_cert_chain(configuration.cert_file, configuration.key_file)
+    connector = aiohttp.TCPConnector(ssl=tls if configuration.verify_ssl else False, keepalive_timeout=60)
+    timeout = aiohttp.ClientTimeout(total=timeout_seconds)
+    async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session:
+        yield Api(session, configuration)
