@@ -19,7 +19,7 @@ RunState = Literal["Pending", "Running", "Degraded", "Complete", "Incomplete"]
 class Condition(Model):
     """One aspect of health."""
 
-    type: str = Field(description="Ready, Stalled, Injected, Delivering or VertexReady.")
+    type: str = Field(description="Ready, Reconciling, Stalled, Injected, Delivering or VertexReady.")
     status: Literal["True", "False", "Unknown"] = Field(description="Whether the condition holds.")
     reason: str = Field(description="The cause, as one CamelCase word.")
     message: str = Field("", description="The cause and its remedy.")
@@ -75,7 +75,6 @@ class Failure(Model):
 
     rank: str = Field(description="The pod's rank.")
     pod: str = Field(description="The pod's name.")
-    pod_uid: str = Field("", description="The pod's UID.")
     attempt: int = Field(0, description="The pod's attempt.")
     container: str = Field("", description="The trainer's container.")
     exit_code: int = Field(description="The trainer's exit code.")
@@ -145,6 +144,7 @@ class VertexStatus(Model):
     tensorboard: str = Field("", description="Its full name: projects/P/locations/L/tensorboards/T.")
     link: str = Field("", description="Its page in the Google Cloud console.")
     operation: str = Field("", description="The operation that is creating it.")
+    requested_at: float = Field(0, description="When its creation was asked for, in seconds since the epoch.")
 
 
 class Status(Model):
