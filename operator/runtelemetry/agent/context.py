@@ -10,6 +10,7 @@ from runtelemetry.agent.stop import Stop
 from runtelemetry.agent.tally import Tally
 from runtelemetry.contract.checkin import Reply
 from runtelemetry.contract.settings import Settings
+from runtelemetry.quota.allowance import Allowance
 
 
 class Sink(Protocol):
@@ -33,6 +34,7 @@ class Context:
     tally: Tally
     state: SavedState
     stop: Stop
+    allowance: Allowance  # the pod's rate limits, for the Google sinks
     reply: Callable[[], Reply] = Reply  # the controller's latest word; the defaults until there is one
     # For bulk senders to call between pieces: it waits, briefly, while event data is on its way.
     give_way: Callable[[], object] = lambda: None

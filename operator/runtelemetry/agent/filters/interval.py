@@ -36,7 +36,7 @@ class Thinner(Generic[T]):
         self._thinned = 0
 
     def offer(self, name: str, step: int, seconds: float, finite: bool, point: T) -> tuple[T, ...]:
-        """The points to send now. `seconds` is the point's own time, so a backlog is thinned like live data."""
+        """The points to send now. `seconds` is the point's own time, so a backlog thins like live data."""
         old = self.series.get(name)
         if old is None:
             if len(self.series) < MAX_SERIES:

@@ -61,6 +61,13 @@ def continues(read: Read, size: int, cursor: Cursor) -> bool:
     )
 
 
+def cursor_at(read: Read, offset: int, wall_time: float = 0) -> Cursor:
+    """A cursor for a place that was reached without reading up to it."""
+    anchor_bytes = min(offset, _ANCHOR_BYTES)
+    head, anchor = read(0, min(offset, HEAD_BYTES)), read(offset - anchor_bytes, anchor_bytes)
+    return Cursor(offset, head, anchor, wall_time)
+
+
 def _resume(read: Read, size: int, cursor: Cursor) -> Cursor | None:
     """Where to go on from. None: the file now holds only part of what has been read before."""
     if cursor.offset == 0 or continues(read, size, cursor):
@@ -97,9 +104,8 @@ def _stretches_from(read: Read, size: int, cursor: Cursor, skip_damage: bool) ->
             reason, end = "damaged", header
         else:
             return
-        lost_bytes, anchor_bytes = end - cursor.offset, min(end, _ANCHOR_BYTES)
-        head = cursor.head or data[: min(end, HEAD_BYTES)]
-        cursor = Cursor(end, head, read(end - anchor_bytes, anchor_bytes), cursor.wall_time)
+        lost_bytes = end - cursor.offset
+        cursor = cursor_at(read, end, cursor.wall_time)
         yield Stretch(cursor, [], b"", reason, lost_bytes)
 
 

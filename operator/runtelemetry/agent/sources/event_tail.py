@@ -7,7 +7,15 @@ from typing import NamedTuple
 
 from runtelemetry.agent.context import Context
 from runtelemetry.agent.omissions import omission
-from runtelemetry.agent.sources.event_reader import HEAD_BYTES, Cursor, Read, Stretch, continues, stretches
+from runtelemetry.agent.sources.event_reader import (
+    HEAD_BYTES,
+    Cursor,
+    Read,
+    Stretch,
+    continues,
+    cursor_at,
+    stretches,
+)
 from runtelemetry.agent.sources.files import WatchedFile
 
 # How long a hole or a torn record is given to be filled in. NFS writes dirty pages back within 30 s.
@@ -48,6 +56,8 @@ class EventTail:
                 return os.pread(stream.fileno(), length, offset)
 
             cursor = self.cursors.get(file.name) or self._cursor_before_rename(file, read, size)
+            if cursor.offset < (inherited := self._context.feed.inherited(file)) <= size:
+                cursor = cursor_at(read, inherited)
             if continues(read, size, cursor):
                 self._context.feed.advance(file, cursor.offset)
             given_up = self._out_of_patience(file, cursor)

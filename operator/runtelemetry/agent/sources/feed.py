@@ -34,9 +34,13 @@ class Feed:
         self._lock = threading.Lock()
         self._waiting: dict[str, _Waiting] = {}
         self._offsets: dict[str, int] = {}
+        self._inherited: dict[str, int] = {}
         self._losses: dict[str, Omission] = {}  # by name, since each is withdrawn if its file recovers
         self._older_losses: tuple[Omission, ...] = ()
         self._scratch: tuple[Omission, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self._waiting)
 
     def changed(self) -> list[WatchedFile]:
         """The files that are new or changed since `done`, by name. After a restart, that is all of them."""
@@ -60,9 +64,13 @@ class Feed:
         return None
 
     def advance(self, file: WatchedFile, offset: int) -> None:
-        """For a file that grows: its first `offset` bytes are acknowledged, and no longer count as pending."""
+        """For a file that grows: its first `offset` bytes are acknowledged, and so not pending."""
         with self._lock:
             self._offsets[file.name] = offset
+
+    def inherited(self, file: WatchedFile) -> int:
+        """How much of a file on a shared volume other pods have sent: start there if it is further."""
+        return self._inherited.get(file.name, 0)
 
     def done(self, file: WatchedFile, lost: Omission | None = None) -> None:
         """This version needs nothing more. `lost` stays in the record until the file changes again."""
@@ -89,6 +97,13 @@ class Feed:
                 self._waiting[name] = _Waiting(file, earlier.since if earlier else now, now)
                 self._losses.pop(name, None)
 
+    def inherit(self, file: WatchedFile, offset: int) -> None:
+        self._inherited[file.name] = offset
+        self.advance(file, offset)
+
+    def acknowledged(self, file: WatchedFile) -> int:
+        return self._offsets.get(file.name, 0)
+
     def withdraw(self, file: WatchedFile, renamed: bool = False) -> None:
         """For the scan: the file is gone."""
         with self._lock:
@@ -99,6 +114,7 @@ class Feed:
                 else:
                     self._lose(file.name, omission("vanished", file.name, unsent))
             self._offsets.pop(file.name, None)
+            self._inherited.pop(file.name, None)
 
     def added_to(self, record: SinkRecord) -> SinkRecord:
         """The sink's own record, with what is pending here and what was lost here."""
@@ -118,7 +134,7 @@ class Feed:
         )
 
     def _unsent(self, file: WatchedFile) -> int:
-        return max(0, file.size - self._offsets.get(file.name, 0))
+        return max(0, file.size - self.acknowledged(file))
 
     def _lose(self, name: str, loss: Omission) -> None:
         self._losses[name] = loss

@@ -46,6 +46,10 @@ class WatchedFile(msgspec.Struct, frozen=True, gc=False):
     def path(self) -> Path:
         return Path(self.root.path, self.relative)
 
+    def is_version(self, status: os.stat_result) -> bool:
+        seen = (self.changed_ns, self.modified_ns, self.size, self.inode)
+        return seen == (status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino)
+
     def open(self) -> BinaryIO:
         """Open it unbuffered. No link below the root is followed, not even one made since the scan."""
         *folders, leaf = self.relative.split("/")
