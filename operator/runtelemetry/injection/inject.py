@@ -1,0 +1,172 @@
+"""The mutator: a pod in, a pod out."""
+
+from dataclasses import dataclass
+
+import msgspec
+from msgspec.structs import replace
+
+from runtelemetry import templates
+from runtelemetry.api.resource import Agent, Telemetry
+from runtelemetry.api.values import quantity
+from runtelemetry.contract import names
+from runtelemetry.contract.admission import Admission, ConsoleMethod, Notice
+from runtelemetry.contract.settings import Console, Settings
+from runtelemetry.injection import console, maxtext, parts, pods, sidecar, sizing, variables, workloads
+from runtelemetry.injection.decision import Decision, limited_containers
+from runtelemetry.injection.pods import Json
+from runtelemetry.injection.sidecar import Installation
+from runtelemetry.injection.volumes import AgentVolumes
+from runtelemetry.policy.allow import restricts_places
+from runtelemetry.policy.limits import limits_of
+from runtelemetry.policy.settings import from_effective
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What is needed only for a pod that gets the agent."""
+
+    installation: Installation
+    constraints: sizing.Constraints
+    job: Json | None = None  # the one that owns the pod
+
+
+@dataclass(frozen=True)
+class Outcome:
+    pod: Json
+    settings: Settings | None = None  # None: the pod has no agent
+    notices: tuple[Notice, ...] = ()
+    refusals: tuple[Notice, ...] = ()
+
+
+def admit(pod: Json, decision: Decision, surroundings: Surroundings | None) -> Outcome:
+    """`surroundings` may be None for a pod that wants no agent."""
+    if decision.refusals:
+        return Outcome(pod, None, decision.notices, decision.refusals)
+    if decision.wants_agent and decision.resolution and surroundings:
+        return _inject(pod, decision, decision.resolution.spec, surroundings)
+    return _without_agent(pod, decision, decision.notices)
+
+
+def _without_agent(original: Json, decision: Decision, notices: tuple[Notice, ...]) -> Outcome:
+    if all(notice.policy for notice in notices):  # nothing to tell the owner, and Audit changes nothing
+        return Outcome(original, None, notices)
+    pod = parts.without_ours(original)
+    _mark(pod, decision, Admission(notices=notices))
+    return Outcome(pod, None, notices)
+
+
+def _inject(original: Json, decision: Decision, spec: Telemetry, surroundings: Surroundings) -> Outcome:
+    pod = parts.without_ours(original)
+    trainer = pods.named(pod["spec"]["containers"], decision.trainer) or workloads.default_container(pod)
+    seen = AgentVolumes(pod, trainer)
+    settings, notices = _settings(decision, spec, seen, surroundings)
+    notices = [*decision.notices, *notices, *seen.notices, *maxtext.coexist(trainer, settings)]
+
+    asked = spec.agent or Agent()
+    resources = sizing.agent_resources(pod, settings, asked.resources, surroundings.constraints)
+    mandatory = any(policy.spec.require or limits_of(policy) for policy in decision.enforced)
+    lack = sizing.lack_of_room(pod, resources, surroundings.constraints, _pods_to_come(surroundings.job))
+    if lack and not mandatory:
+        message = f"the pod runs without telemetry: {lack}; raise that, or lower agent.resources"
+        return _without_agent(original, decision, (*decision.notices, Notice("NoRoomForAgent", message)))
+
+    settings, method = _place_relays(pod, trainer, decision, settings, notices)
+    installation = surroundings.installation
+    secret = spec.storage.credentials_secret if spec.storage else None
+    agent = sidecar.agent(settings, installation, seen, secret, any(map(restricts_places, decision.enforced)))
+    common = sidecar.common_fields(
+        installation, resources, sidecar.security_context(pod, trainer, asked.run_as_user)
+    )
+    # Last, so that it starts after a mesh's or GCS FUSE's sidecar and stops before them.
+    pod["spec"]["initContainers"].append(agent | common)
+    if settings.console:
+        pod["spec"]["initContainers"].insert(0, sidecar.installer() | common)
+    pod["spec"]["volumes"] += sidecar.volumes(settings, secret)
+    for name in installation.pull_secrets:
+        if not pods.named(pod["spec"].setdefault("imagePullSecrets", []), name):
+            pod["spec"]["imagePullSecrets"].append({"name": name})
+
+    requests = resources.get("requests", {})
+    admission = Admission(
+        notices=tuple(notices),
+        console=method,
+        added_millicores=int(quantity(requests.get("cpu", 0)) * 1000),
+        added_memory_bytes=int(quantity(requests.get("memory", 0))),
+    )
+    _mark(pod, decision, admission)
+    return Outcome(pod, settings, admission.notices)
+
+
+def _settings(
+    decision: Decision, spec: Telemetry, seen: AgentVolumes, surroundings: Surroundings
+) -> tuple[Settings, list[Notice]]:
+    identity, place = workloads.locate(seen.pod, seen.trainer, surroundings.job)
+    settings = from_effective(spec, identity)
+    notices = []
+    if settings.vertex and settings.vertex.source and not place.run_has_rank_zero:
+        message = "vertex.source is read by rank 0, and this run has none; use an indexed Job or a JobSet"
+        notices.append(Notice("SourceNotRead", message))
+    has_files_to_send = settings.storage or settings.vertex or settings.cloud_logging
+    watched = seen.watch(settings.paths) if has_files_to_send else {}
+    if first := next(filter(seen.is_writable, watched), None):
+        variables.set_defaults(seen.trainer, names.trainer_variables(first))
+    installation = surroundings.installation
+    settings = replace(
+        _with_folder_mounted(settings, seen, notices),
+        paths=tuple(watched.values()),
+        shared_paths=tuple(theirs for path, theirs in watched.items() if seen.is_shared(path)),
+        cloud_logging=settings.cloud_logging
+        and replace(
+            settings.cloud_logging,
+            cluster_name=installation.cluster_name,
+            cluster_location=installation.cluster_location,
+        ),
+        resource=decision.resource.name if decision.resource else "",
+        container=seen.trainer["name"],
+        grace_seconds=seen.pod["spec"].get("terminationGracePeriodSeconds", 30),
+        controller=installation.controller,
+    )
+    return settings, notices
+
+
+def _with_folder_mounted(settings: Settings, seen: AgentVolumes, notices: list[Notice]) -> Settings:
+    """A file:// destination is a folder on one of the trainer's volumes."""
+    storage = settings.storage
+    if not storage or not storage.url.startswith("file://"):
+        return settings
+    folder = templates.render(storage.url, {"namespace": settings.identity.namespace}).removeprefix("file://")
+    if not seen.is_writable(folder):
+        message = f"storage is off: mount a writable volume at {folder} in container {seen.trainer['name']}"
+        notices.append(Notice("StorageNotMounted", message))
+        return replace(settings, storage=None)
+    return replace(settings, storage=replace(storage, url=f"file://{seen.mirror(folder, writable=True)}"))
+
+
+def _place_relays(
+    pod: Json, trainer: Json, decision: Decision, settings: Settings, notices: list[Notice]
+) -> tuple[Settings, ConsoleMethod]:
+    if settings.console is None:
+        return settings, "Off"
+    if console.obstacle(trainer):  # an enforced limit would have refused the pod
+        notices.append(console.hint(trainer, settings.console))
+        return replace(settings, console=None), "Off" if settings.console == Console() else "Hints"
+    limited = [
+        each for policy in decision.enforced for each in limited_containers(pod, trainer["name"], policy)
+    ]
+    for container in {each["name"]: each for each in (trainer, *limited)}.values():
+        console.wrap(container, settings)
+    return settings, "Relay"
+
+
+def _pods_to_come(job: Json | None) -> int:
+    return max(1, job["spec"].get("parallelism", 1) - job.get("status", {}).get("active", 0)) if job else 1
+
+
+def _mark(pod: Json, decision: Decision, admission: Admission) -> None:
+    labels = pod["metadata"]["labels"]
+    added_label = not labels.get(names.NAME_LABEL)
+    if added_label:
+        labels[names.NAME_LABEL] = decision.resource.name if decision.resource else ""
+    policies = tuple(sorted(policy.name for policy in decision.policies))
+    record = msgspec.json.encode(replace(admission, policies=policies, added_label=added_label)).decode()
+    pod["metadata"]["annotations"] = pods.annotations_of(pod) | {names.ADMISSION_ANNOTATION: record}
