@@ -7,6 +7,9 @@
 <console_dir>/<container>/counts.json          `consoleBytes` printed so far, `lostCheckpoints` not written
 """
 
+import json
+import os
+
 LIVE_LIMITS = "live.json"
 CHECKPOINTS = "checkpoints.jsonl"
 EXIT = "exit.json"
@@ -23,3 +26,27 @@ def segment_offsets(names: list[str]) -> list[int]:
     """Where each piece of the spool begins, oldest first, given the names in its folder."""
     digits = (name.removeprefix(_SEGMENT) for name in names if name.startswith(_SEGMENT))
     return sorted(int(number) for number in digits if number.isdecimal())
+
+
+def read_counts(folder: str) -> tuple[int, int]:
+    """The bytes printed and the checkpoint records lost, as far as a relay has said."""
+    try:
+        with open(f"{folder}/{COUNTS}", "rb") as file:
+            counts = json.loads(file.read(1024))
+        return int(counts["consoleBytes"]), int(counts["lostCheckpoints"])
+    except (OSError, ValueError, LookupError, TypeError, OverflowError):
+        return 0, 0
+
+
+def write_counts(folder: str, console_bytes: int, lost_checkpoints: int) -> None:
+    # Always the same length, and written in place, so that it still succeeds once the disk is full.
+    text = json.dumps({"consoleBytes": console_bytes, "lostCheckpoints": lost_checkpoints}).ljust(80)
+    with open(os.open(f"{folder}/{COUNTS}", os.O_WRONLY | os.O_CREAT, 0o644), "wb", buffering=0) as file:
+        file.write(text.encode())
+
+
+def write_exit(folder: str, code: int, at: float) -> None:
+    unfinished = f"{folder}/{EXIT}.tmp"
+    with open(os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644), "w") as file:
+        json.dump({"code": code, "at": at}, file)
+    os.replace(unfinished, f"{folder}/{EXIT}")

@@ -1,0 +1,115 @@
+"""Writes what the agent reads: the spool, checkpoint records and the trainer's exit. See `files`.
+
+Nothing here raises when the disk is full or gone. What could not be kept is counted instead.
+"""
+
+import os
+from contextlib import suppress
+
+from runtelemetry.relay import checkpoints, files
+from runtelemetry.relay.pieces import Cutter
+
+SEGMENT_BYTES = 4 * 1024 * 1024
+MAX_SEGMENTS = 16
+MAX_CHECKPOINT_BYTES = 16 * 1024 * 1024
+
+
+class Spool:
+    """The latest of the console, in segments named by their offset. So a gap says how much was lost."""
+
+    def __init__(self, folder: str, offset: int) -> None:
+        self._folder = folder
+        self._segment: int | None = None
+        self._room = 0
+        self.offset = offset
+        # A restarted container carries on where its last relay stopped.
+        with suppress(OSError):
+            for start in self._segments()[-1:]:
+                self.offset = max(offset, start + os.stat(self._path(start)).st_size)
+
+    def append(self, data: bytes) -> None:
+        try:
+            if self._segment is None or self._room <= 0:
+                self._segment = self._begin_segment()
+            whole = os.write(self._segment, data) == len(data)
+        except OSError:
+            whole = False
+        self.offset += len(data)
+        self._room = self._room - len(data) if whole else 0
+
+    def _begin_segment(self) -> int:
+        if self._segment is not None:
+            full, self._segment = self._segment, None
+            os.close(full)
+        # The newest lines are the ones that explain a failure, so the oldest give way.
+        # On a full disk that also makes room for them.
+        for start in self._segments()[: 1 - MAX_SEGMENTS]:
+            with suppress(FileNotFoundError):
+                os.unlink(self._path(start))
+        self._room = SEGMENT_BYTES
+        return _open_to_append(self._path(self.offset))
+
+    def _segments(self) -> list[int]:
+        return files.segment_offsets(os.listdir(self._folder))
+
+    def _path(self, offset: int) -> str:
+        return f"{self._folder}/{files.segment_name(offset)}"
+
+
+class Recorder:
+    """Sees all that the trainer prints, whatever the throttle makes of it."""
+
+    def __init__(self, folder: str, *, archive: bool, find_checkpoints: bool) -> None:
+        self._folder = folder
+        self._find_checkpoints = find_checkpoints
+        # Only whole lines are recorded, so that one stream never breaks into a line of the other.
+        self._cutters = (Cutter(), Cutter())
+        os.umask(0)  # The agent may be another user, and has to read and remove what we write.
+        with suppress(OSError):
+            os.makedirs(folder, exist_ok=True)
+            os.unlink(f"{folder}/{files.EXIT}")
+        printed, self._lost_checkpoints = files.read_counts(folder)
+        self._spool = Spool(folder, printed) if archive else None
+        self._saved: tuple[int, int] | None = None
+        self.save_counts()
+
+    def record(self, stream: int, chunk: bytes) -> None:
+        if self._spool or self._find_checkpoints:
+            self._keep(self._cutters[stream].whole_pieces(chunk))
+
+    def save_counts(self) -> None:
+        counts = (self._spool.offset if self._spool else 0, self._lost_checkpoints)
+        if counts != self._saved:
+            with suppress(OSError):
+                files.write_counts(self._folder, *counts)
+                self._saved = counts
+
+    def finish(self, code: int, at: float) -> None:
+        for cutter in self._cutters:
+            self._keep(cutter.take_tail())
+        self.save_counts()
+        with suppress(OSError):
+            files.write_exit(self._folder, code, at)
+
+    def _keep(self, lines: bytes) -> None:
+        if lines and self._spool:
+            self._spool.append(lines)
+        if self._find_checkpoints:
+            for record in checkpoints.records(lines):
+                if not (record and self._append_checkpoint(record)):
+                    self._lost_checkpoints += 1
+
+    def _append_checkpoint(self, record: bytes) -> bool:
+        try:
+            with open(_open_to_append(f"{self._folder}/{files.CHECKPOINTS}"), "ab", buffering=0) as file:
+                size = file.tell()
+                if size + len(record) <= MAX_CHECKPOINT_BYTES and file.write(record) == len(record):
+                    return True
+                file.truncate(size)  # Half a record would spoil the next one too.
+        except OSError:
+            pass
+        return False
+
+
+def _open_to_append(path: str) -> int:
+    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
