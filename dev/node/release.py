@@ -1,0 +1,59 @@
+"""The chart, installed on a node from the working tree."""
+
+import json
+from dataclasses import dataclass
+
+from dev import REPOSITORY, images
+from dev.cluster import Cluster
+from dev.environment import NO_METADATA
+from dev.node import ADDRESS, Node
+
+CHART = REPOSITORY / "charts" / "runtelemetry"
+NAME = "runtelemetry"
+NAMESPACE = "runtelemetry-system"
+
+# Google's services are expected here. Nothing listens until a test starts its fake.
+VERTEX_ADDRESS = f"{ADDRESS}:9101"
+LOGGING_ADDRESS = f"{ADDRESS}:9102"
+STORAGE_ADDRESS = f"{ADDRESS}:9103"
+GOOGLE_PROJECT = "test-project"
+
+
+@dataclass(frozen=True)
+class Release:
+    """Use it inside `Node.network()`."""
+
+    cluster: Cluster
+    image: str
+
+    def install(self, *settings: str) -> None:
+        """Install or upgrade, and wait until ready. Each setting is a `--set` on top of the usual values."""
+        repository, tag = self.image.split(":")
+        values = {
+            "image": {"repository": repository, "tag": tag, "pullPolicy": "Never"},
+            "google": {
+                "allowedProjects": [GOOGLE_PROJECT],
+                "vertexEndpoint": f"http://{VERTEX_ADDRESS}",
+                "loggingEndpoint": f"http://{LOGGING_ADDRESS}",
+            },
+            "agent": {"env": NO_METADATA | {"STORAGE_EMULATOR_HOST": f"http://{STORAGE_ADDRESS}"}},
+            "controller": {"env": NO_METADATA},
+            "webhook": {"env": NO_METADATA},
+        }
+        options = ["--install", "--create-namespace", "--wait", "--force-conflicts", "--values=-"]
+        options += [f"--set={setting}" for setting in settings]
+        self.helm("upgrade", CHART, *options, stdin=json.dumps(values))
+
+    def helm(self, verb: str, *arguments: object, **options):
+        return self.cluster.helm(verb, NAME, *arguments, f"--namespace={NAMESPACE}", **options)
+
+    def kubectl(self, *arguments: object, **options):
+        return self.cluster.kubectl(f"--namespace={NAMESPACE}", *arguments, **options)
+
+
+def install_release(node: Node) -> Release:
+    release = Release(node.cluster, images.build_product())
+    node.load(release.image)
+    with node.network():
+        release.install()
+    return release
