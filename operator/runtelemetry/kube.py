@@ -1,10 +1,10 @@
-"""A thin asynchronous Kubernetes client. Credentials come from the official package, whose own client blocks."""
+"""A thin asynchronous Kubernetes client, with credentials from the official package, whose client blocks."""
 
 import os
 import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, cast
 
 import aiohttp
 import msgspec
@@ -44,7 +44,8 @@ class Api:
         headers: Mapping[str, str] | None = None,
     ) -> bytes:
         # Asking each time is what refreshes a rotating token.
-        credentials = {auth["key"]: auth["value"] for auth in self._configuration.auth_settings().values()}
+        settings = cast(dict[str, dict[str, str]], self._configuration.auth_settings())
+        credentials = {auth["key"]: auth["value"] for auth in settings.values()}
         async with self._session.request(
             method,
             self._configuration.host + path,

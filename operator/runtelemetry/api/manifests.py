@@ -60,8 +60,9 @@ class _Loader(yaml.CSafeLoader):
 
 
 # Kubernetes has no type for dates, and "=" is ordinary text to it.
-for _tag in ("timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+_Loader.yaml_constructors = _Loader.yaml_constructors | {
+    f"tag:yaml.org,2002:{tag}": _Loader.construct_yaml_str for tag in ("timestamp", "value")
+}
 
 
 def read(sources: Iterable[Path]) -> list[Manifest]:

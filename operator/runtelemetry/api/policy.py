@@ -34,7 +34,7 @@ class Allow(Typed):
     storage_urls: Annotated[list[values.StorageUrl], _BOUNDED] | None = None
     """Folders below which storage, artifacts and vertex.source must lie. May hold {namespace}."""
     storage_endpoints: Annotated[list[values.Endpoint], _BOUNDED] | None = None
-    """Values of storage.endpoint. Where only storageUrls is set, just this policy's own default is allowed."""
+    """Values of storage.endpoint. With storageUrls alone, only this policy's own default is allowed."""
     google_projects: Annotated[list[values.Project], _BOUNDED] | None = None
     """Projects for Vertex and Cloud Logging."""
     vertex_regions: Annotated[list[values.Region], _BOUNDED] | None = None

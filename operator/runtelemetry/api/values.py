@@ -27,11 +27,11 @@ class Rule:
     numbers: bool = False
 
     def _check(self, value: object) -> object:
+        if len(str(value)) > self.max_length:
+            raise ValueError(f"must be at most {self.max_length} characters long")
         allowed_types = (str, int) if self.numbers else (str,)
         if type(value) not in allowed_types or not re.fullmatch(self.pattern, str(value)):
             raise ValueError(self.remedy)
-        if len(str(value)) > self.max_length:
-            raise ValueError(f"must be at most {self.max_length} characters long")
         return value
 
     def __get_pydantic_core_schema__(self, _source: object, _handler: GetCoreSchemaHandler) -> CoreSchema:

@@ -51,7 +51,7 @@ def decide(pod: Json, view: View) -> Decision:
     if pod["spec"].get("os", {}).get("name") == "windows":
         return Decision(notices=(Notice("Unsupported", "the agent does not run on Windows nodes"),))
 
-    resolution = merge.resolve(resource and resource.spec, policies, pod["metadata"]["namespace"])
+    resolution = merge.resolve(resource.spec if resource else None, policies, pod["metadata"]["namespace"])
     wanted = resolution.spec.container
     trainer = (pods.named(pod["spec"]["containers"], wanted) or workloads.default_container(pod))["name"]
     notices += resolution.notices
@@ -60,10 +60,7 @@ def decide(pod: Json, view: View) -> Decision:
             Notice("ContainerMissing", f"the pod has no container {wanted}, so {trainer} is watched")
         )
     if resource and not resolution.has_effect:
-        message = (
-            f"RunTelemetry {resource.name} has no destination; set storage, vertex, cloudLogging or console"
-        )
-        notices.append(Notice("NoDestination", message))
+        notices.append(merge.no_destination(resource.name))
 
     refusals = list(resolution.refusals)
     for policy in policies:

@@ -14,10 +14,10 @@ def label_templates(workload: Workload, body: Json, old: Json | None = None) -> 
     if old is None or workload.can_relabel:
         result, places = _stamped(workload, body, like=body, replacing=labels_of(old or {}).get(NAME_LABEL))
         if name and not places:
-            message = f"this {workload.kind} describes no pods, so {NAME_LABEL} reaches none; label the pods' own template"
+            message = f"this {workload.kind} describes no pods; put {NAME_LABEL} on whatever creates them"
             return result, [Notice("LabelDoesNotReachPods", message)]
         return result, []
-    # The templates must stay exactly as they are stored, also when `kubectl replace` sends them without our label.
+    # The templates must stay as they are stored, also when `kubectl replace` sends them without our label.
     reached = {place.get("labels", {}).get(NAME_LABEL) for place in _metadata(workload, deepcopy(old))}
     result = _stamped(workload, body, like=old)[0] if labels_of(old).get(NAME_LABEL) in reached else body
     if name != labels_of(old).get(NAME_LABEL) and name not in reached:
@@ -29,7 +29,7 @@ def label_templates(workload: Workload, body: Json, old: Json | None = None) -> 
 
 
 def _metadata(workload: Workload, body: Json) -> list[Json]:
-    templates = [template.setdefault("metadata", {}) for template in workload.templates(body)]
+    templates = [template.body.setdefault("metadata", {}) for template in workload.templates(body)]
     return templates + workload.other_metadata(body)
 
 

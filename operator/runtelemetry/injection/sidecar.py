@@ -51,7 +51,7 @@ class Installation:
 
 
 def security_context(pod: Json, trainer: Json, asked_user: int | None) -> Json:
-    """The least that can read the trainer's files, and never more than the pod's own level of Pod Security."""
+    """The least that can read the trainer's files, within the pod's own level of Pod Security."""
     declared = (pod["spec"].get("securityContext") or {}) | (trainer.get("securityContext") or {})
     non_root = declared.get("runAsNonRoot", False)
     user = declared.get("runAsUser") if asked_user is None else asked_user
@@ -138,7 +138,7 @@ def _no_api_token() -> Json:
 def _own_variables(settings: Settings, installation: Installation) -> list[Json]:
     values = {"HOME": names.STATE_DIR, "TMPDIR": names.STATE_DIR, **installation.environment}
     from_pod = {names.POD_NAME_VARIABLE: "metadata.name", names.POD_UID_VARIABLE: "metadata.uid"}
-    # With no "$" left, the kubelet cannot expand a name such as $(AWS_SECRET_ACCESS_KEY), and it is still JSON.
+    # Still JSON, but the kubelet cannot expand a name such as $(AWS_SECRET_ACCESS_KEY) in it.
     settings_json = msgspec.json.encode(settings).decode().replace("$", "\\u0024")
     return [
         *({"name": name, "value": variables.literal(value)} for name, value in values.items()),

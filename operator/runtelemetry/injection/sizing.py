@@ -58,7 +58,7 @@ def agent_resources(
 
 
 def _amounts(pod: Json, settings: Settings, resource: str, stated: Json) -> tuple[Decimal, Decimal | None]:
-    # Whatever demands a CPU limit (a quota, the Guaranteed class) has already made the pod's containers set one.
+    # Whatever demands a CPU limit (a quota, the Guaranteed class) has made the pod's containers set one.
     containers = pod["spec"]["containers"]
     limited = resource == "memory" or all(_amount(container, "limits", "cpu") for container in containers)
     usual = _memory(settings) if resource == "memory" else _CPU_LIMITED if limited else _CPU_UNLIMITED

@@ -118,7 +118,9 @@ class AgentVolumes:
         ]
 
     def _copy(self, theirs: Json) -> Json:
-        ours = {key: theirs[key] for key in ("name", "mountPath", "subPath", "subPathExpr") if key in theirs}
+        ours: Json = {
+            key: theirs[key] for key in ("name", "mountPath", "subPath", "subPathExpr") if key in theirs
+        }
         ours["readOnly"] = True
         if theirs.get("mountPropagation", "None") != "None":
             ours["mountPropagation"] = "HostToContainer"

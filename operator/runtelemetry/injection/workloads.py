@@ -1,7 +1,8 @@
-"""The workload kinds. A new kind is one entry in WORKLOADS; the chart's admission rules are generated from it."""
+"""The workload kinds. A new kind is one entry in WORKLOADS, from which the chart's rules are generated."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from runtelemetry.contract import names
 from runtelemetry.contract.settings import Identity
@@ -12,19 +13,32 @@ from runtelemetry.injection.ranks import ARGO, JOBSET, KUBEFLOW, LWS, TRAINJOB_S
 Marks = Mapping[str, str]
 
 
-def _at(*paths: str) -> Callable[[Json], Iterator[Json]]:
-    """Finds pod templates by dotted paths, in which `*` is every item of a list or mapping."""
+class Template(NamedTuple):
+    body: Json
+    role: str = ""  # its name among the workload's templates, such as "worker"
+    position: int = 0
+    owner: Json | None = None  # the Job, or the like, whose `spec.template` it is
 
-    def walk(node: Json | list[Json] | None, steps: list[str]) -> Iterator[Json]:
-        if isinstance(node, dict) and not steps:
-            yield node
-        elif node and steps[0] == "*":
-            for child in node.values() if isinstance(node, dict) else node:
-                yield from walk(child, steps[1:])
-        elif isinstance(node, dict):
-            yield from walk(node.get(steps[0]), steps[1:])
 
-    return lambda body: (template for path in paths for template in walk(body, path.split(".")))
+def _find(node: Any, steps: list[str], found: Template) -> Iterator[Template]:
+    """Follow a dotted path, in which `*` is every item of a list or mapping."""
+    if not node:
+        return
+    if not steps:
+        yield found._replace(body=node)
+    elif steps[0] == "*":
+        roles = (
+            node
+            if isinstance(node, dict)
+            else (item.get("name") or item.get("groupName", "") for item in node)
+        )
+        for position, (role, item) in enumerate(
+            zip(roles, node.values() if isinstance(node, dict) else node, strict=True)
+        ):
+            yield from _find(item, steps[1:], found._replace(role=role.lower(), position=position))
+    else:
+        owner = node if steps == ["spec", "template"] else found.owner
+        yield from _find(node.get(steps[0]), steps[1:], found._replace(owner=owner))
 
 
 def _argo_pod_metadata(workflow: Json) -> list[Json]:
@@ -32,7 +46,7 @@ def _argo_pod_metadata(workflow: Json) -> list[Json]:
 
 
 def _trainjob_jobset_metadata(trainjob: Json) -> list[Json]:
-    """A TrainJob's pods are described in its runtime, so the label goes by way of the JobSet that it makes."""
+    """A TrainJob's pods are described in its runtime, so the label goes by way of its JobSet."""
     patches = trainjob["spec"].setdefault("runtimePatches", [])
     ours = next((patch for patch in patches if patch.get("manager") == names.NAME_LABEL), None)
     if ours is None:
@@ -50,12 +64,16 @@ class Workload:
     plural: str
     run_label: str  # the pod label that shows the kind and holds the run's name
     place: Callable[[ranks.Facts], ranks.Place]
-    templates: Callable[[Json], Iterator[Json]] = _at()
+    template_paths: tuple[str, ...] = ()
+    first_pod: Callable[[Template], Marks] = lambda _: {}  # the marks on a template's first pod, for previews
     other_metadata: Callable[[Json], list[Json]] = lambda _: []  # where else labels for its pods are declared
     recognises: Callable[[Marks], bool] = lambda _: True  # for kinds that share a run_label
     container: str = ""  # what the kind calls its training container
     stamps_run_name: bool = False  # its pods do not otherwise carry its name
     can_relabel: bool = False  # a change to its templates neither fails nor restarts pods
+
+    def templates(self, body: Json) -> list[Template]:
+        return [found for path in self.template_paths for found in _find(body, path.split("."), Template({}))]
 
 
 # The first match wins, so a kind comes before the kinds that it is built from.
@@ -66,6 +84,7 @@ WORKLOADS = (
         "trainjobs",
         JOBSET + "jobset-name",
         ranks.of_jobset,
+        first_pod=lambda _: {TRAINJOB_STEP: "trainer", ranks.COMPLETION_INDEX: "0"},
         other_metadata=_trainjob_jobset_metadata,
         recognises=lambda marks: TRAINJOB_STEP in marks,
         container="node",
@@ -76,7 +95,12 @@ WORKLOADS = (
         "jobsets",
         JOBSET + "jobset-name",
         ranks.of_jobset,
-        _at("spec.replicatedJobs.*.template.spec.template"),
+        ("spec.replicatedJobs.*.template.spec.template",),
+        lambda it: {
+            JOBSET + "replicatedjob-name": it.role,
+            JOBSET + "job-global-index": str(it.position),
+            ranks.COMPLETION_INDEX: "0",
+        },
     ),
     Workload(
         "MPIJob",
@@ -84,7 +108,11 @@ WORKLOADS = (
         "mpijobs",
         KUBEFLOW + "job-name",
         ranks.of_mpi_job,
-        _at("spec.mpiReplicaSpecs.*.template"),
+        ("spec.mpiReplicaSpecs.*.template",),
+        lambda it: (
+            {KUBEFLOW + "job-role": it.role}
+            | ({KUBEFLOW + "replica-index": "0"} if it.role == "worker" else {})
+        ),
         recognises=lambda marks: marks.get(KUBEFLOW + "job-role") in ("launcher", "worker"),
     ),
     Workload(
@@ -93,7 +121,8 @@ WORKLOADS = (
         "pytorchjobs",
         KUBEFLOW + "job-name",
         ranks.of_pytorch_job,
-        _at("spec.pytorchReplicaSpecs.*.template"),
+        ("spec.pytorchReplicaSpecs.*.template",),
+        lambda it: {KUBEFLOW + "replica-type": it.role},
         container="pytorch",
     ),
     Workload(
@@ -102,7 +131,12 @@ WORKLOADS = (
         "rayjobs",
         "ray.io/cluster",
         ranks.of_ray,
-        _at("spec.rayClusterSpec.headGroupSpec.template", "spec.rayClusterSpec.workerGroupSpecs.*.template"),
+        ("spec.rayClusterSpec.headGroupSpec.template", "spec.rayClusterSpec.workerGroupSpecs.*.template"),
+        lambda it: (
+            {"ray.io/group": it.role, "ray.io/worker-group-replica-index": "0"}
+            if it.role
+            else {"ray.io/node-type": "head"}
+        ),
         stamps_run_name=True,
     ),
     Workload(
@@ -111,7 +145,7 @@ WORKLOADS = (
         "leaderworkersets",
         LWS + "name",
         ranks.of_leader_worker_set,
-        _at("spec.leaderWorkerTemplate.leaderTemplate", "spec.leaderWorkerTemplate.workerTemplate"),
+        ("spec.leaderWorkerTemplate.leaderTemplate", "spec.leaderWorkerTemplate.workerTemplate"),
     ),
     Workload(
         "Job",
@@ -119,7 +153,8 @@ WORKLOADS = (
         "jobs",
         "volcano.sh/job-name",
         ranks.of_volcano,
-        _at("spec.tasks.*.template"),
+        ("spec.tasks.*.template",),
+        lambda it: {"volcano.sh/task-spec": it.role},
     ),
     Workload(
         "Workflow",
@@ -130,14 +165,14 @@ WORKLOADS = (
         other_metadata=_argo_pod_metadata,
         container="main",
     ),
-    Workload("Job", "batch", "jobs", "batch.kubernetes.io/job-name", ranks.of_job, _at("spec.template")),
+    Workload("Job", "batch", "jobs", "batch.kubernetes.io/job-name", ranks.of_job, ("spec.template",)),
     Workload(  # each Job that it starts is a run
         "CronJob",
         "batch",
         "cronjobs",
         "batch.kubernetes.io/job-name",
         ranks.of_job,
-        _at("spec.jobTemplate.spec.template"),
+        ("spec.jobTemplate.spec.template",),
         can_relabel=True,
     ),
 )
@@ -174,7 +209,7 @@ def default_container(pod: Json) -> Json:
     workload = workload_of_pod(pod)
     return (
         pods.named(containers, pods.annotations_of(pod).get("kubectl.kubernetes.io/default-container"))
-        or pods.named(containers, workload and workload.container)
+        or pods.named(containers, workload.container if workload else None)
         or containers[0]
     )
 

@@ -66,6 +66,11 @@ def resolve(spec: Telemetry | None, policies: Iterable[ClusterTelemetryPolicy], 
     return replace(resolution, notices=resolution.notices + audit)
 
 
+def no_destination(resource_name: str) -> Notice:
+    message = f"RunTelemetry {resource_name} has no destination; set storage, vertex, cloudLogging or console"
+    return Notice("NoDestination", message)
+
+
 def as_refusal(notice: Notice) -> Notice:
     return Notice(notice.reason, f"refused: {notice.message}", notice.policy)
 

@@ -62,7 +62,7 @@ def _cloud_logging(logging: resource.CloudLogging) -> settings.CloudLogging:
 def _console(spec: Telemetry) -> settings.Console | None:
     console = spec.console
     if console is None:
-        # Orbax's checkpoint records are in the console's output, so Cloud Logging needs a relay that only listens.
+        # Orbax prints its checkpoint records, so Cloud Logging needs a relay that only listens.
         return settings.Console() if spec.cloud_logging else None
     if console.enabled is False:
         return None

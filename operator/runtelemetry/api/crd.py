@@ -1,0 +1,99 @@
+"""The CustomResourceDefinitions, from the models."""
+
+from typing import Any
+
+from runtelemetry.api import status
+from runtelemetry.api.base import Model, Resource
+from runtelemetry.api.policy import ClusterTelemetryPolicy
+from runtelemetry.api.resource import RunTelemetry
+from runtelemetry.contract import names
+
+Schema = dict[str, Any]
+
+
+def definitions() -> list[Schema]:
+    return [
+        _definition(
+            RunTelemetry,
+            status.RunTelemetryStatus,
+            names.RESOURCES,
+            "rt",
+            "Namespaced",
+            status.RESOURCE_COLUMNS,
+        ),
+        _definition(
+            ClusterTelemetryPolicy,
+            status.PolicyStatus,
+            names.POLICIES,
+            "ctp",
+            "Cluster",
+            status.POLICY_COLUMNS,
+        ),
+    ]
+
+
+def _definition(
+    model: type[Resource],
+    status_model: type[Model],
+    plural: str,
+    short_name: str,
+    scope: str,
+    columns: object,
+) -> Schema:
+    schema = _schema_of(model)
+    # Without a default, an object with no spec would never get a printer column or a rule applied.
+    schema["properties"]["spec"]["default"] = {}
+    schema["properties"] |= {
+        "apiVersion": {"type": "string"},
+        "kind": {"type": "string"},
+        "metadata": {"type": "object"},
+        "status": _schema_of(status_model),
+    }
+    del schema["required"]
+    version = {
+        "name": names.VERSION,
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}},
+        "additionalPrinterColumns": columns,
+        "schema": {"openAPIV3Schema": schema},
+    }
+    kind = model.__name__
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{names.GROUP}"},
+        "spec": {
+            "group": names.GROUP,
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural, "singular": kind.lower(), "shortNames": [short_name]},
+            "versions": [version],
+        },
+    }
+
+
+def _schema_of(model: type[Model]) -> Schema:
+    schema = model.model_json_schema()
+    return _structural(schema, schema.pop("$defs", {}))
+
+
+def _structural(schema: Schema, definitions: dict[str, Schema]) -> Schema:
+    """Kubernetes takes no references and no unions, and leaves out a field where pydantic has null."""
+    schema = dict(schema)
+    if "$ref" in schema:
+        return _structural(definitions[schema.pop("$ref").rpartition("/")[2]] | schema, definitions)
+    if "anyOf" in schema:
+        (present,) = (choice for choice in schema.pop("anyOf") if choice.get("type") != "null")
+        return _structural(present | schema, definitions)
+    for key in ("title", "propertyNames", *["default"] * (not schema.get("default"))):
+        schema.pop(key, None)
+    if "description" in schema:
+        schema["description"] = " ".join(schema["description"].split())
+    if "properties" in schema:
+        schema["properties"] = {
+            name: _structural(field, definitions) for name, field in schema["properties"].items()
+        }
+    for key in ("items", "additionalProperties"):
+        if isinstance(schema.get(key), dict):
+            schema[key] = _structural(schema[key], definitions)
+    return schema

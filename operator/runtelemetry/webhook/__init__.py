@@ -1,0 +1,1 @@
+"""Admission over HTTP. It keeps no state, so any number of replicas can serve."""

@@ -1,0 +1,103 @@
+"""The four hooks. Each reads what it needs and hands it to pure code."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from runtelemetry.api.base import InvalidResourceError
+from runtelemetry.api.policy import ClusterTelemetryPolicy
+from runtelemetry.api.resource import RunTelemetry
+from runtelemetry.contract.admission import Notice
+from runtelemetry.contract.names import NAME_LABEL
+from runtelemetry.injection import guards, parts, pods, preview
+from runtelemetry.injection.decision import Decision, decide
+from runtelemetry.injection.inject import Surroundings, admit
+from runtelemetry.injection.parents import label_templates
+from runtelemetry.injection.sidecar import Installation
+from runtelemetry.injection.sizing import Constraints
+from runtelemetry.injection.workloads import workload_of
+from runtelemetry.kube import Json
+from runtelemetry.policy import scope
+from runtelemetry.policy.merge import as_refusal
+from runtelemetry.policy.review import review_policy, review_resource
+from runtelemetry.webhook.reads import Cluster
+from runtelemetry.webhook.review import Request, Verdict
+
+# A Job that stands before its RunTelemetry in one file has its first pod a moment before the resource exists.
+_PAUSES_FOR_RESOURCE = (0.1, 0.3, 0.6)
+
+
+@dataclass(frozen=True)
+class Hooks:
+    cluster: Cluster
+    installation: Callable[[], Installation]
+
+    async def mutate_pod(self, request: Request) -> Verdict:
+        pod = request.object
+        pod["metadata"].setdefault("namespace", request.namespace)
+        if parts.own_labels(pod).get(NAME_LABEL):  # it is all but sure to get an agent, so read all at once
+            decision, surroundings = await asyncio.gather(self._decide(pod), self._surroundings(pod))
+            outcome = admit(pod, decision, surroundings)
+        else:
+            decision = await self._decide(pod)
+            outcome = admit(pod, decision, await self._surroundings(pod) if decision.wants_agent else None)
+        label = "injected" if outcome.settings else "warned" if outcome.notices else "skipped"
+        return Verdict(outcome.notices, outcome.refusals, outcome.pod, label)
+
+    async def mutate_workload(self, request: Request) -> Verdict:
+        workload = workload_of(request.object)
+        if workload is None:
+            return Verdict()
+        result, notices = label_templates(workload, request.object, request.old_object)
+        if request.old_object is None:
+            notices += await self._foresee(result, request.namespace)
+        return Verdict(notices, result=result)
+
+    async def validate_pod(self, request: Request) -> Verdict:
+        if request.old_object is None:
+            return Verdict(refusals=guards.check_creation(request.object))
+        view = await self.cluster.view(
+            request.namespace, parts.own_labels(request.old_object).get(NAME_LABEL)
+        )
+        return Verdict(refusals=guards.check_edit(request.old_object, request.object, view))
+
+    async def validate_resource(self, request: Request) -> Verdict:
+        body = request.object
+        if request.old_object and request.old_object.get("spec") == body.get("spec"):
+            return Verdict()  # a newer policy must not keep a finalizer from being removed
+        try:
+            if body["kind"] == "ClusterTelemetryPolicy":
+                return Verdict(*review_policy(ClusterTelemetryPolicy.parse(body)))
+            resource = RunTelemetry.parse(body)
+        except InvalidResourceError as error:
+            return Verdict(refusals=[Notice("Invalid", str(error))])
+        policies = scope.for_namespace(*await self.cluster.policies(request.namespace))
+        return Verdict(*review_resource(resource, request.namespace, policies))
+
+    async def _decide(self, pod: Json) -> Decision:
+        namespace, name = pod["metadata"]["namespace"], parts.own_labels(pod).get(NAME_LABEL)
+        view = await self.cluster.view(namespace, name)
+        is_first_pass_of_owned_pod = pod["metadata"].get("ownerReferences") and not pods.admission_of(pod)
+        for pause in _PAUSES_FOR_RESOURCE if name and is_first_pass_of_owned_pod else ():
+            if view.resources:
+                break
+            await asyncio.sleep(pause)
+            view = await self.cluster.view(namespace, name)
+        return decide(pod, view)
+
+    async def _surroundings(self, pod: Json) -> Surroundings:
+        namespace = pod["metadata"]["namespace"]
+        constraints, job = await asyncio.gather(
+            self.cluster.constraints(namespace), self.cluster.job(namespace, pods.owner_job(pod))
+        )
+        return Surroundings(self.installation(), constraints, job)
+
+    async def _foresee(self, body: Json, namespace: str) -> list[Notice]:
+        """A pod's own warnings go to the controller that creates it, where no person sees them."""
+        notices: list[Notice] = []
+        for first in preview.first_pods(body, namespace):
+            view = await self.cluster.view(namespace, pods.labels_of(first.pod).get(NAME_LABEL))
+            surroundings = Surroundings(self.installation(), Constraints(), first.job)
+            outcome = admit(first.pod, decide(first.pod, view), surroundings)
+            notices += [*outcome.notices, *map(as_refusal, outcome.refusals)]
+        return notices

@@ -1,0 +1,102 @@
+"""Reading the cluster for a review. The reads are live, so a manifest and its Job can be applied together."""
+
+import asyncio
+import logging
+from functools import lru_cache
+from typing import TypeVar, cast
+from urllib.parse import quote
+
+import msgspec
+
+from runtelemetry import kube
+from runtelemetry.api.base import InvalidResourceError, Resource
+from runtelemetry.api.policy import ClusterTelemetryPolicy
+from runtelemetry.api.resource import RunTelemetry
+from runtelemetry.injection import pods
+from runtelemetry.injection.decision import View
+from runtelemetry.injection.sizing import Constraints
+from runtelemetry.kube import Json
+
+log = logging.getLogger(__name__)
+
+R = TypeVar("R", bound=Resource)
+
+
+class SharedReads:
+    """Keeps one read of each path in flight, however many pods arrive at once.
+
+    A caller joins the next read and never the running one, which may have begun before its resource existed.
+    """
+
+    def __init__(self, api: kube.Api) -> None:
+        self._api = api
+        self._running: dict[str, asyncio.Task[Json | None]] = {}
+        self._next: dict[str, asyncio.Task[Json | None]] = {}
+
+    async def get(self, path: str) -> Json | None:
+        if path not in self._next:
+            self._next[path] = asyncio.create_task(self._read(path))
+        return await asyncio.shield(self._next[path])
+
+    async def _read(self, path: str) -> Json | None:
+        if running := self._running.get(path):
+            await asyncio.wait([running])
+        self._running[path] = self._next.pop(path)
+        try:
+            return await self._api.get(path)
+        finally:
+            del self._running[path]
+
+
+class Cluster:
+    def __init__(self, api: kube.Api) -> None:
+        self._reads = SharedReads(api)
+
+    async def view(self, namespace: str, resource_name: str | None) -> View:
+        """With a name, only that resource is read: a label rules out every selector."""
+        resources, (policies, labels) = await asyncio.gather(
+            self._resources(namespace, resource_name), self.policies(namespace)
+        )
+        return View(resources, policies, labels)
+
+    async def policies(self, namespace: str) -> tuple[list[ClusterTelemetryPolicy], dict[str, str]]:
+        """All policies, and the namespace's labels if any of them looks at those."""
+        policies = _valid(ClusterTelemetryPolicy, await self._items(kube.POLICIES_PATH))
+        if all(policy.spec.namespace_selector.empty for policy in policies):
+            return policies, {}
+        return policies, pods.labels_of(await self._reads.get(f"/api/v1/namespaces/{namespace}") or {})
+
+    async def constraints(self, namespace: str) -> Constraints:
+        paths = (f"/api/v1/namespaces/{namespace}/{plural}" for plural in ("limitranges", "resourcequotas"))
+        return Constraints(*await asyncio.gather(*map(self._items, paths)))
+
+    async def job(self, namespace: str, name: str | None) -> Json | None:
+        path = f"/apis/batch/v1/namespaces/{namespace}/jobs/{quote(name or '', safe='')}"
+        return await self._reads.get(path) if name else None
+
+    async def _resources(self, namespace: str, name: str | None) -> list[RunTelemetry]:
+        if not name:
+            return _valid(RunTelemetry, await self._items(kube.resources_path(namespace)))
+        body = await self._reads.get(f"{kube.resources_path(namespace)}/{quote(name, safe='')}")
+        return _valid(RunTelemetry, [body] if body else [])
+
+    async def _items(self, path: str) -> list[Json]:
+        return cast(list[Json], (await self._reads.get(path) or {}).get("items", []))
+
+
+def _valid(model: type[R], bodies: list[Json]) -> list[R]:
+    essentials = (
+        {"metadata": {"name": body["metadata"]["name"]}, "spec": body.get("spec", {})} for body in bodies
+    )
+    parsed = (_parse(model, msgspec.json.encode(essential)) for essential in essentials)
+    return [cast(R, resource) for resource in parsed if resource]
+
+
+@lru_cache(maxsize=4096)
+def _parse(model: type[Resource], body: bytes) -> Resource | None:
+    try:
+        return model.parse(msgspec.json.decode(body))
+    except InvalidResourceError as error:
+        # It was stored while we were down. The controller says so in its status.
+        log.warning("ignoring an invalid %s: %s", model.__name__, error)
+        return None
