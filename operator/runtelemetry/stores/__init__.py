@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from runtelemetry.contract.settings import Identity, Storage
+from runtelemetry.stores import layout
 from runtelemetry.stores.base import (
     ConflictError,
     DeniedError,
@@ -23,10 +25,20 @@ __all__ = [
     "Stored",
     "UnsupportedError",
     "open_store",
+    "pod_store",
 ]
 
+_AT_THE_TOP = layout.Staging()
 
-def open_store(url: str, endpoint: str = "") -> Store:
+
+def pod_store(storage: Storage, identity: Identity) -> Store:
+    """The store that a pod writes to."""
+    return open_store(
+        layout.store_url(storage, identity), storage.endpoint, layout.staging(storage, identity)
+    )
+
+
+def open_store(url: str, endpoint: str = "", staging: layout.Staging = _AT_THE_TOP) -> Store:
     """The store at a rendered URL. Only its own SDK is imported, since each takes tens of megabytes."""
     # Not urlsplit: "?", "#" and "%" are ordinary characters in a key.
     scheme, _, location = url.partition("://")
@@ -35,13 +47,13 @@ def open_store(url: str, endpoint: str = "") -> Store:
     if scheme == "s3" and bucket:
         from runtelemetry.stores.s3 import S3Store
 
-        return S3Store(bucket, prefix, endpoint)
+        return S3Store(bucket, prefix, endpoint, staging)
     if scheme == "gs" and bucket:
         from runtelemetry.stores.gcs import GcsStore
 
-        return GcsStore(bucket, prefix, endpoint)
+        return GcsStore(bucket, prefix, endpoint, staging)
     if scheme == "file" and location.startswith("/"):
         from runtelemetry.stores.folder import FolderStore
 
-        return FolderStore(Path(location))
+        return FolderStore(Path(location), staging)
     raise StoreError(f"{url!r} is not a store: use s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or file:///FOLDER")

@@ -11,7 +11,6 @@ from typing import IO
 
 import msgspec
 
-from runtelemetry.stores import layout
 from runtelemetry.stores.base import (
     NO_METADATA,
     ConflictError,
@@ -22,6 +21,7 @@ from runtelemetry.stores.base import (
     StoreError,
     carry_on,
 )
+from runtelemetry.stores.layout import OURS, Staging
 from runtelemetry.stores.span import Span
 
 
@@ -45,9 +45,10 @@ def _translated() -> Iterator[None]:
 
 
 class FolderStore:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, staging: Staging) -> None:
         self._root = root
-        self._staging = (root / layout.staging_key("")).parent
+        self._staging_key = staging.key
+        self._staging = (root / staging.key("")).parent
 
     def url(self, key: str = "") -> str:
         return f"file://{self._root / key}"
@@ -131,7 +132,7 @@ class FolderStore:
         return self._root / key
 
     def _aside(self, key: str, purpose: str) -> Path:
-        return self._root / f"{layout.staging_key(key)}.{purpose}"
+        return self._root / f"{self._staging_key(key)}.{purpose}"
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -143,7 +144,7 @@ class FolderStore:
                 yield
 
     def _keys(self, folder: Path, prefix: str) -> Iterator[str]:
-        if folder == self._staging or not folder.is_dir():
+        if folder.parts[-2:] == (OURS, self._staging.name) or not folder.is_dir():
             return
         for path in folder.iterdir():
             key = path.relative_to(self._root).as_posix()

@@ -3,18 +3,18 @@
 POD_FOLDER/RUN_DIRECTORY/events.out.tfevents.runtelemetry.NUMBER   the event stream
 POD_FOLDER/_runtelemetry/POD.UID/record.json                       a pod's delivery record
 POD_FOLDER/_runtelemetry/POD.UID/console/CONTAINER/NUMBER.log      its console archive
-_runtelemetry/                                                     the stores' own staging
+NAMESPACE/_runtelemetry/                                           staging
 """
 
 import hashlib
+from dataclasses import dataclass
+from itertools import takewhile
 from posixpath import join
 
 from runtelemetry.contract.settings import Identity, Storage
-from runtelemetry.templates import identity_fields, render
+from runtelemetry.templates import identity_fields, render, render_path
 
 OURS = "_runtelemetry"
-PAD_KEY = f"{OURS}/pad"
-PROBE_KEY = f"{OURS}/write-probe"
 RECORD_NAME = "record.json"
 
 # A letter sorts after the timestamp in other tools' names, and a live reader follows only the last name.
@@ -27,7 +27,7 @@ def store_url(storage: Storage, identity: Identity) -> str:
 
 def pod_folder(storage: Storage, identity: Identity) -> str:
     """Where a pod's files go. A replacement of the pod normally has the same folder."""
-    return render(storage.path, identity_fields(identity)).strip("/")
+    return render_path(storage.path, identity_fields(identity))
 
 
 def own_folder(storage: Storage, identity: Identity) -> str:
@@ -71,15 +71,39 @@ def events_number(run_folder: str, key: str) -> int | None:
     return int(digits) if digits.isdecimal() and key == events_key(run_folder, int(digits)) else None
 
 
-def ledger_prefix(run_folder: str) -> str:
-    """Where a stream keeps its source files' offsets once they outgrow the object's metadata."""
-    return f"{OURS}/offsets/{_digest(run_folder)}."
+@dataclass(frozen=True)
+class Staging:
+    """Working objects, which no reader needs. Nothing in their names attracts TensorBoard."""
+
+    folder: str = OURS
+
+    @property
+    def pad(self) -> str:
+        return f"{self.folder}/pad"
+
+    @property
+    def probe(self) -> str:
+        """An empty object, written to learn what the credentials allow."""
+        return f"{self.folder}/probe"
+
+    def key(self, key: str) -> str:
+        """A name, or the start of several, for work on `key`."""
+        return f"{self.folder}/stage/{digest(key)}"
+
+    def claim(self, name: str) -> str:
+        """Says which pod sends a file on a shared volume."""
+        return f"{self.folder}/claims/{name}"
+
+    def offsets(self, run_folder: str) -> str:
+        """How the names start under which a stream keeps the offsets that outgrow its metadata."""
+        return f"{self.folder}/offsets/{digest(run_folder)}."
 
 
-def staging_key(key: str) -> str:
-    """A hidden name, or the start of several, for work on `key`."""
-    return f"{OURS}/stage/{_digest(key)}"
+def staging(storage: Storage, identity: Identity) -> Staging:
+    """In the deepest folder that all of a namespace's pods share: a policy may allow nothing above it."""
+    shared = takewhile(lambda part: "{" not in part.replace("{namespace}", ""), storage.path.split("/"))
+    return Staging(join(render_path("/".join(shared), identity_fields(identity)), OURS))
 
 
-def _digest(key: str) -> str:
+def digest(key: str) -> str:
     return hashlib.sha256(key.encode(errors="surrogateescape")).hexdigest()[:32]

@@ -38,14 +38,17 @@ class Span(io.RawIOBase):
         wanted = left if size < 0 else min(size, left)
         if wanted <= 0:
             return b""
-        self._file.seek(self._start + self._position)
-        data = self._file.read(wanted)
+        data = self.read_at(self._position, wanted)
         # After the read and before the send, so that no store sees the last byte of a cancelled upload.
         self._check()
         if not data:
             raise StoreError("the file became shorter while it was being sent")
         self._position += len(data)
         return data
+
+    def read_at(self, position: int, size: int) -> bytes:
+        self._file.seek(self._start + position)
+        return self._file.read(size)
 
     def blocks(self) -> Iterator[bytes]:
         self.seek(0)

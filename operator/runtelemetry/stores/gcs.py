@@ -1,0 +1,200 @@
+"""Google Cloud Storage. An object grows by being composed with an uploaded tail."""
+
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from http import HTTPStatus
+from typing import IO, Any
+
+from google.api_core.exceptions import GoogleAPIError
+from google.auth.credentials import AnonymousCredentials
+from google.auth.exceptions import GoogleAuthError
+from google.cloud.storage import Client
+from google.cloud.storage.exceptions import InvalidResponse
+from google.cloud.storage.retry import DEFAULT_RETRY
+from requests import RequestException
+from urllib3.exceptions import HTTPError
+
+from runtelemetry.stores.base import (
+    NO_METADATA,
+    ConflictError,
+    DeniedError,
+    Metadata,
+    MissingError,
+    Stored,
+    StoreError,
+    UnsupportedError,
+    carry_on,
+)
+from runtelemetry.stores.layout import Staging
+from runtelemetry.stores.span import Span, crc32c
+
+# The SDK holds each request's body in memory.
+ONE_REQUEST_BYTES = 2**20
+CHUNK_BYTES = 4 * 2**20
+SECONDS_BETWEEN_WRITES = 1.0  # to one name: GCS's limit
+
+# The sinks retry for as long as they may, so the SDK only rides out a hiccup.
+_BRIEFLY = {"timeout": (3, 20), "retry": DEFAULT_RETRY.with_timeout(1).with_delay(initial=0.25)}
+_ERRORS: dict[Any, type[StoreError]] = {
+    HTTPStatus.FORBIDDEN: DeniedError,
+    HTTPStatus.NOT_FOUND: MissingError,
+    HTTPStatus.PRECONDITION_FAILED: ConflictError,
+    HTTPStatus.NOT_IMPLEMENTED: UnsupportedError,
+}
+_ROLLS_EARLY = (
+    "This bucket keeps overwritten objects, or we may not ask (storage.buckets.get), "
+    "so event objects roll early to bound what is kept."
+)
+
+
+class GcsStore:
+    def __init__(self, bucket: str, prefix: str, endpoint: str, staging: Staging) -> None:
+        self._name, self._prefix, self._staging = bucket, prefix, staging
+        self._written: dict[str, float] = {}  # when, for the keys written in the last second
+        self._lock = threading.Lock()
+        self._keeps_overwritten: bool | None = None
+        with self._translated(""):
+            self._bucket = Client(
+                project=None,
+                # A token must never travel in the clear.
+                credentials=AnonymousCredentials() if endpoint.startswith("http://") else None,  # type: ignore[no-untyped-call]
+                client_options={"api_endpoint": endpoint.rstrip("/")} if endpoint else None,
+            ).bucket(bucket)
+
+    def url(self, key: str = "") -> str:
+        return f"gs://{self._name}/{self._prefix}{key}".rstrip("/")
+
+    def put(
+        self, key: str, data: bytes, *, metadata: Metadata = NO_METADATA, create_only: bool = False
+    ) -> Stored:
+        blob = self._blob(key, metadata, crc32c(data))
+        with self._writing(key):
+            blob.upload_from_string(data, blob.content_type, **self._upload_options(create_only))
+        return self._stored(blob)
+
+    def upload(
+        self,
+        key: str,
+        file: IO[bytes],
+        size: int,
+        *,
+        metadata: Metadata = NO_METADATA,
+        create_only: bool = False,
+        check: Callable[[], None] = carry_on,
+    ) -> Stored:
+        body = Span(file, 0, size, check)
+        if size <= ONE_REQUEST_BYTES:
+            data = b"".join(body.blocks())
+            check()
+            return self.put(key, data, metadata=metadata, create_only=create_only)
+        blob = self._blob(key, metadata, crc32c(body))
+        blob.chunk_size = CHUNK_BYTES
+        with self._writing(key):
+            # Told no size, the SDK sends chunks. An abandoned session costs nothing, and expires.
+            blob.upload_from_file(body, **self._upload_options(create_only))
+        return self._stored(blob)
+
+    def head(self, key: str) -> Stored | None:
+        with self._translated(key):
+            blob = self._bucket.get_blob(self._prefix + key, **_BRIEFLY)
+        return self._stored(blob) if blob else None
+
+    def get(self, key: str, start: int = 0, end: int | None = None) -> bytes:
+        if start == end:
+            return b""
+        last = None if end is None else end - 1
+        with self._translated(key):
+            data: bytes = self._bucket.blob(self._prefix + key).download_as_bytes(
+                start=start or None, end=last, raw_download=True, checksum=None, **_BRIEFLY
+            )
+        return data
+
+    def list(self, prefix: str = "") -> Iterator[Stored]:
+        fields = "items(name,size,generation),nextPageToken"
+        with self._translated(prefix):
+            for blob in self._bucket.list_blobs(prefix=self._prefix + prefix, fields=fields, **_BRIEFLY):
+                yield Stored(blob.name.removeprefix(self._prefix), blob.size, str(blob.generation))
+
+    def delete(self, key: str) -> None:
+        with suppress(MissingError), self._translated(key):
+            self._bucket.delete_blob(self._prefix + key, **_BRIEFLY)
+
+    def append(self, current: Stored, tail: IO[bytes], size: int, metadata: Metadata) -> Stored:
+        # A name of its own: another pod may be appending too, and the limit on writes is by name.
+        tail_key = f"{self._staging.key(current.key)}.{secrets.token_hex(8)}"
+        grown = self._blob(current.key, metadata)
+        try:
+            self.upload(tail_key, tail, size)
+            sources = [self._bucket.blob(self._prefix + key) for key in (current.key, tail_key)]
+            with self._writing(current.key):
+                grown.compose(sources, if_generation_match=int(current.tag), **_BRIEFLY)
+        except MissingError as error:
+            raise ConflictError(str(error)) from error
+        finally:
+            with suppress(StoreError):  # a later tidy finds it
+                self.delete(tail_key)
+        return self._stored(grown)
+
+    def keeps_overwritten(self) -> bool:
+        if self._keeps_overwritten is None:
+            self._keeps_overwritten = self._inspect()
+        return self._keeps_overwritten
+
+    def tidy(self, key: str) -> None:
+        with suppress(DeniedError):
+            for tail in list(self.list(self._staging.key(key))):
+                self.delete(tail.key)
+
+    def notes(self) -> tuple[str, ...]:
+        return (_ROLLS_EARLY,) if self._keeps_overwritten else ()
+
+    def _inspect(self) -> bool:
+        try:
+            with self._translated(""):
+                self._bucket.reload(**_BRIEFLY)
+        except (DeniedError, UnsupportedError):
+            return True
+        # The colder classes bill an overwritten object for a month or more.
+        cold = self._bucket.storage_class in ("NEARLINE", "COLDLINE", "ARCHIVE")
+        soft_delete = self._bucket.soft_delete_policy.retention_duration_seconds
+        return bool(cold or soft_delete or self._bucket.versioning_enabled)
+
+    def _blob(self, key: str, metadata: Metadata, checksum: str | None = None) -> Any:
+        blob = self._bucket.blob(self._prefix + key)
+        blob.content_type = "application/octet-stream"
+        blob.metadata = dict(metadata)
+        if checksum:
+            blob.crc32c = checksum
+        return blob
+
+    @staticmethod
+    def _upload_options(create_only: bool) -> dict[str, Any]:
+        # The server checks our checksum before the object appears. The SDK's own check deletes it afterwards.
+        return {"checksum": None, "if_generation_match": 0 if create_only else None, **_BRIEFLY}
+
+    def _stored(self, blob: Any) -> Stored:
+        return Stored(
+            blob.name.removeprefix(self._prefix), blob.size, str(blob.generation), blob.metadata or {}
+        )
+
+    @contextmanager
+    def _writing(self, key: str) -> Iterator[None]:
+        if (written := self._written.get(key)) is not None:
+            time.sleep(max(0, written + SECONDS_BETWEEN_WRITES - time.monotonic()))
+        with self._translated(key):
+            yield
+        now = time.monotonic()
+        with self._lock:
+            recent = {name: at for name, at in self._written.items() if now - at < SECONDS_BETWEEN_WRITES}
+            self._written = recent | {key: now}
+
+    @contextmanager
+    def _translated(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except (GoogleAPIError, GoogleAuthError, InvalidResponse, RequestException, HTTPError) as error:
+            kind = _ERRORS.get(getattr(error, "code", None), StoreError)
+            raise kind(f"{self.url(key)}: {error}") from error
