@@ -18,7 +18,7 @@ class Surroundings:
 
     def __init__(self, settings, sink_name, reply=None):
         self.reply = reply or Reply()
-        feed = Feed(SINKS[sink_name].kinds)
+        feed = Feed(SINKS[sink_name].takes)
         state = SavedState(Path(settings.state_dir, sink_name))
         self.context = Context(
             settings, feed, Tally(), state, Stop(), Allowance(settings), lambda: self.reply

@@ -5,14 +5,14 @@ from importlib import import_module
 from typing import NamedTuple
 
 from runtelemetry.agent.context import Context, Sink
-from runtelemetry.agent.sources.files import Kind
+from runtelemetry.agent.sources.files import WatchedFile
 from runtelemetry.contract.record import SinkName
 from runtelemetry.contract.settings import Settings
 
 
 class SinkType(NamedTuple):
     wanted: Callable[[Settings], object]
-    kinds: tuple[Kind, ...]  # of the watched files that its feed receives
+    takes: Callable[[WatchedFile], bool]  # which watched files its feed receives
     create: Callable[[Context], Sink]
 
 
@@ -26,10 +26,16 @@ def _in_module(name: str) -> Callable[[Context], Sink]:
     return create
 
 
+def _is_events_or_profile(file: WatchedFile) -> bool:
+    return file.kind == "events" or "/plugins/profile/" in f"/{file.relative}"
+
+
 SINKS: Mapping[SinkName, SinkType] = {
-    "events": SinkType(lambda s: s.storage, ("events",), _in_module("events")),
-    "artifacts": SinkType(lambda s: s.storage, ("artifact", "log"), _in_module("artifacts")),
-    "console": SinkType(lambda s: s.storage and s.console, (), _in_module("console")),
-    "vertex": SinkType(lambda s: s.vertex, ("events",), _in_module("vertex")),
-    "cloudLogging": SinkType(lambda s: s.cloud_logging, ("log",), _in_module("cloud_logging")),
+    "events": SinkType(lambda s: s.storage, lambda f: f.kind == "events", _in_module("events")),
+    "artifacts": SinkType(lambda s: s.storage, lambda f: f.kind != "events", _in_module("artifacts")),
+    "console": SinkType(lambda s: s.storage and s.console, lambda f: False, _in_module("console")),
+    "vertex": SinkType(lambda s: s.vertex, _is_events_or_profile, _in_module("vertex")),
+    "cloudLogging": SinkType(
+        lambda s: s.cloud_logging, lambda f: f.kind == "log", _in_module("cloud_logging")
+    ),
 }

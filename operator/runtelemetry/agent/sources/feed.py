@@ -7,13 +7,13 @@ the sink is stuck in a request.
 import errno
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable
 from typing import BinaryIO
 
 import msgspec
 
 from runtelemetry.agent.omissions import MAX_EXAMPLES, omission, printable, summed
-from runtelemetry.agent.sources.files import Kind, WatchedFile
+from runtelemetry.agent.sources.files import WatchedFile
 from runtelemetry.contract.record import Omission, SinkRecord
 
 # An artifact that is deleted this soon after it appeared was a scratch file, and is no loss.
@@ -29,8 +29,8 @@ class _Waiting(msgspec.Struct, gc=False):
 
 
 class Feed:
-    def __init__(self, kinds: Collection[Kind] = ()) -> None:
-        self.kinds = kinds
+    def __init__(self, takes: Callable[[WatchedFile], bool]) -> None:
+        self.takes = takes
         self._lock = threading.Lock()
         self._waiting: dict[str, _Waiting] = {}
         self._offsets: dict[str, int] = {}
@@ -39,13 +39,18 @@ class Feed:
         self._older_losses: tuple[Omission, ...] = ()
         self._scratch: tuple[Omission, ...] = ()
 
-    def __len__(self) -> int:
-        return len(self._waiting)
+    @property
+    def empty(self) -> bool:
+        return not self._waiting
 
     def changed(self) -> list[WatchedFile]:
         """The files that are new or changed since `done`, by name. After a restart, that is all of them."""
         with self._lock:
             return [self._waiting[name].file for name in sorted(self._waiting)]
+
+    def latest(self, file: WatchedFile) -> WatchedFile:
+        waiting = self._waiting.get(file.name)
+        return waiting.file if waiting else file
 
     def quiet_seconds(self, file: WatchedFile) -> float:
         """How long ago this version was first seen. It needs no trust in a file server's clock."""
@@ -89,7 +94,7 @@ class Feed:
 
     def offer(self, file: WatchedFile) -> None:
         """For the scan: the file is new or has changed."""
-        if file.kind in self.kinds:
+        if self.takes(file):
             now = time.monotonic()
             with self._lock:
                 name = file.name
