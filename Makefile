@@ -4,13 +4,16 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 PIN := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: help demo test lint test-local test-e2e test-heavy image generate requirements bench fuzz soak
+.PHONY: help demo demo-down test lint test-local test-e2e test-heavy image generate requirements bench fuzz soak
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "%-14s%s\n", $$1, $$2}'
 
 demo: $(READY) ## Train on a throwaway cluster and read the curve back; KEEP=1 leaves it up
 	@$(BIN)/python -m dev.demo $(if $(filter-out 0,$(KEEP)),--keep)
+
+demo-down: $(READY) ## Stop what `make demo KEEP=1` left up
+	@$(BIN)/python -m dev.node down
 
 test: $(READY) ## Lint, then every tier of tests but the heavy one
 	@# The first image build mostly waits for downloads, so it overlaps the other checks.

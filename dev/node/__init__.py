@@ -17,10 +17,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from dev import CACHE, REPOSITORY, images
+from dev import CACHE, REPOSITORY, UnavailableError, images
 from dev.cluster import Cluster
 from dev.minio import Minio
-from dev.processes import CommandError, run, wait_for
+from dev.processes import run, wait_for
 from dev.system import prepare_system
 from dev.tools import tool
 
@@ -85,13 +85,13 @@ class Node:
         small_images = images.build_small_images()
         wait_for(lambda: launcher.poll() is not None or (self.state / "ready").exists(), "the node", 600)
         if launcher.poll() is not None:
-            raise CommandError(f"the node did not start:\n{log.read_text()}")
+            raise UnavailableError(f"the node did not start:\n{log.read_text()}")
         for image in small_images:
             self.load(image)
 
     def down(self) -> None:
         if pid := self.pid:
-            with open(os.pidfd_open(pid), "rb") as process:  # noqa: PTH123
+            with os.fdopen(os.pidfd_open(pid), "rb") as process:
                 signal.pidfd_send_signal(process.fileno(), signal.SIGKILL)
                 select.select([process], [], [])
         shutil.rmtree(self.state, ignore_errors=True)
@@ -115,6 +115,19 @@ class Node:
                 yield
             finally:
                 _enter_namespace(home.fileno())
+
+
+@contextmanager
+def running_node() -> Iterator[Node]:
+    """A node of the caller's own."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="node-", dir=CACHE) as folder:
+        node = Node(Path(folder))
+        try:
+            node.up()
+            yield node
+        finally:
+            node.down()
 
 
 def _enter_namespace(descriptor: int) -> None:

@@ -7,6 +7,7 @@ from dev import REPOSITORY, images
 from dev.cluster import Cluster
 from dev.environment import NO_METADATA
 from dev.node import ADDRESS, Node
+from dev.processes import CommandError
 
 CHART = REPOSITORY / "charts" / "runtelemetry"
 NAME = "runtelemetry"
@@ -42,13 +43,22 @@ class Release:
         }
         options = ["--install", "--create-namespace", "--wait", "--force-conflicts", "--values=-"]
         options += [f"--set={setting}" for setting in settings]
-        self.helm("upgrade", CHART, *options, stdin=json.dumps(values))
+        done = self.helm("upgrade", CHART, *options, stdin=json.dumps(values), check=False)
+        if done.returncode:
+            raise CommandError(f"the chart was not installed: {done.stderr}{self.describe()}")
 
     def helm(self, verb: str, *arguments: object, **options):
         return self.cluster.helm(verb, NAME, *arguments, f"--namespace={NAMESPACE}", **options)
 
     def kubectl(self, *arguments: object, **options):
         return self.cluster.kubectl(f"--namespace={NAMESPACE}", *arguments, **options)
+
+    def describe(self) -> str:
+        """What to read after a failure."""
+        ours = f"--selector=app.kubernetes.io/instance={NAME}"
+        pods = self.kubectl("get", "pods", check=False)
+        logs = self.kubectl("logs", ours, "--prefix", "--tail=30", check=False)
+        return pods.stdout + logs.stdout + logs.stderr
 
 
 def install_release(node: Node) -> Release:

@@ -1,0 +1,36 @@
+{{- /* Never two at once: one writer provisions instances and shares out quota. Agents carry on without it. */ -}}
+{{ include "runtelemetry.server" (dict
+  "root" .
+  "component" "controller"
+  "portName" "check-in"
+  "port" 8443
+  "servicePort" 8443
+  "metricsPort" 8080
+  "replicas" 1
+  "strategy" (dict "type" "Recreate")
+  "env" (dict
+    "RUNTELEMETRY_ALLOWED_PROJECTS" (join "," .Values.google.allowedProjects)
+    "RUNTELEMETRY_MAX_INSTANCES_PER_NAMESPACE" (int .Values.google.maxInstancesPerNamespace | toString)
+  )
+) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "runtelemetry.clusterMetadata" (list . "controller") | nindent 2 }}
+rules:
+  - apiGroups: [runtelemetry.dev]
+    resources: [runtelemetries, clustertelemetrypolicies]
+    verbs: [get, list, watch]
+  - apiGroups: [runtelemetry.dev]
+    resources: [runtelemetries, runtelemetries/status, clustertelemetrypolicies/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods, namespaces]
+    verbs: [get, list, watch]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]

@@ -1,0 +1,70 @@
+{{- $fullname := include "runtelemetry.fullname" . -}}
+{{- $this := list . "webhook" -}}
+{{- /* No replica leaves before its successor is ready, and it serves on until the Service has forgotten it. */ -}}
+{{ include "runtelemetry.server" (dict
+  "root" .
+  "component" "webhook"
+  "portName" "admission"
+  "port" .Values.webhook.port
+  "servicePort" 443
+  "metricsPort" .Values.webhook.metricsPort
+  "replicas" .Values.webhook.replicas
+  "strategy" (dict "type" "RollingUpdate" "rollingUpdate" (dict "maxUnavailable" 0 "maxSurge" 1))
+  "drainSeconds" 5
+  "env" (dict
+    "RUNTELEMETRY_IMAGE" (include "runtelemetry.image" .)
+    "RUNTELEMETRY_IMAGE_PULL_POLICY" .Values.image.pullPolicy
+    "RUNTELEMETRY_IMAGE_PULL_SECRETS" (join "," .Values.image.pullSecrets)
+    "RUNTELEMETRY_CONTROLLER_SERVICE" (printf "%s-controller" $fullname)
+    "RUNTELEMETRY_CLUSTER_NAME" .Values.google.clusterName
+    "RUNTELEMETRY_CLUSTER_LOCATION" .Values.google.clusterLocation
+    "RUNTELEMETRY_AGENT_ENV" (toJson .Values.agent.env)
+  )
+) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "runtelemetry.clusterMetadata" $this | nindent 2 }}
+rules:
+  - apiGroups: [runtelemetry.dev]
+    resources: [runtelemetries, clustertelemetrypolicies]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [namespaces, limitranges, resourcequotas]
+    verbs: [get, list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
+---
+# Agents are given the controller's address, since a pod may have no cluster DNS.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "runtelemetry.metadata" $this | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [{{ $fullname }}-controller]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "runtelemetry.metadata" $this | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $fullname }}-webhook}
+subjects:
+  - {kind: ServiceAccount, name: {{ $fullname }}-webhook, namespace: {{ .Release.Namespace | quote }}}
+{{- if .Values.webhook.podDisruptionBudget.enabled }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "runtelemetry.metadata" $this | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "runtelemetry.podsOf" $this | nindent 6 }}
+{{- end }}
