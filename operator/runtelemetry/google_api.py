@@ -1,7 +1,14 @@
-"""A gRPC channel to one of Google's APIs, and what its errors ask of the caller."""
+"""A gRPC channel to one of Google's APIs, its messages, and what its errors ask of the caller."""
 
 import enum
+import importlib
+import importlib.util
 import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import grpc
 
@@ -15,6 +22,7 @@ _OPTIONS = [
     ("grpc.max_metadata_size", 4 * 1024 * 1024),
     ("grpc.max_receive_message_length", 64 * 1024 * 1024),
 ]
+_importing = threading.Lock()
 
 
 class Failure(enum.Enum):
@@ -59,6 +67,28 @@ def _authorized_channel(target: str) -> grpc.Channel:
             "found no Google credentials: use Workload Identity, or set GOOGLE_APPLICATION_CREDENTIALS"
         ) from error
     return channel
+
+
+def message_class(package: str, module: str, name: str) -> Any:
+    """The raw protobuf class `package.types.module.name`, several times faster than the SDK's wrapper.
+
+    An SDK's `__init__` loads all of its clients, up to 90 MiB in every training pod. Its messages need none.
+    """
+    with _importing, _unexecuted(package), _unexecuted(f"{package}.types"):
+        return getattr(importlib.import_module(f"{package}.types.{module}"), name).pb()
+
+
+@contextmanager
+def _unexecuted(package: str) -> Iterator[None]:
+    """Let a package's modules be imported without running it. A later, ordinary import still works."""
+    if package in sys.modules or (spec := importlib.util.find_spec(package)) is None:
+        yield
+        return
+    sys.modules[package] = importlib.util.module_from_spec(spec)
+    try:
+        yield
+    finally:
+        del sys.modules[package]
 
 
 def failure_of(error: grpc.RpcError) -> Failure:

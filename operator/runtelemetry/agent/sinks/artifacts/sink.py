@@ -1,0 +1,158 @@
+"""Decides which files go now, and sends several at once, the smallest first."""
+
+import os
+import time
+from functools import cached_property
+from operator import attrgetter
+from typing import NamedTuple
+
+from runtelemetry.agent.context import Context
+from runtelemetry.agent.omissions import omission
+from runtelemetry.agent.sinks.artifacts import timing
+from runtelemetry.agent.sinks.artifacts.lane import Lane
+from runtelemetry.agent.sinks.artifacts.ledger import Ledger
+from runtelemetry.agent.sinks.artifacts.naming import Names
+from runtelemetry.agent.sinks.artifacts.source import ChangedError, Source, version_of
+from runtelemetry.agent.sinks.artifacts.uploader import LARGE_BYTES, Uploader
+from runtelemetry.agent.sources.files import WatchedFile, watched_file
+from runtelemetry.agent.stop import OutOfTimeError
+from runtelemetry.stores import layout, open_store
+
+SMALL_AT_ONCE, LARGE_AT_ONCE = 6, 2
+MAX_URL_BYTES = 1000  # S3 and GCS allow 1,024 for a key, and a name may yet be marked
+# So many failures in a row say more about the store than about the files.
+_FAILURES_OF_AN_OUTAGE = 8
+_LONGEST_RETRY_SECONDS = 60
+
+
+class _Setback(NamedTuple):
+    file: WatchedFile
+    tries: int
+    at: float
+
+
+class ArtifactsSink:
+    def __init__(self, context: Context) -> None:
+        storage, identity = context.settings.storage, context.settings.identity
+        assert storage
+        self._context = context
+        self._url, self._endpoint = layout.store_url(storage, identity), storage.endpoint
+        self._names = Names(storage, identity)
+        self._ledger = Ledger(context.state.folder)
+        self._settling_seconds = timing.settling_seconds(context.settings.flush_seconds)
+        self._small, self._large = Lane(SMALL_AT_ONCE, self._try), Lane(LARGE_AT_ONCE, self._try)
+        self._setbacks: dict[str, _Setback] = {}
+        self._failures: list[Exception] = []  # since the last success
+        context.tally.locate(f"{self._url}/{self._names.folder}".rstrip("/"))
+
+    @cached_property
+    def _uploader(self) -> Uploader:
+        return Uploader(open_store(self._url, self._endpoint), self._names, self._context.tally)
+
+    def flush(self) -> float | None:
+        self._failures.clear()
+        while True:
+            due, soonest = self._plan()
+            # Planning reads every waiting file, so a long queue is planned again less often.
+            patience = 0.5 + due / 2000
+            if self._small.wait(patience) and self._large.wait(0.25) and not due:
+                break
+            self._context.stop.check()
+            if len(self._failures) >= _FAILURES_OF_AN_OUTAGE:
+                raise self._failures[-1]
+        if self._context.stop.draining and "_uploader" in vars(self):
+            self._uploader.tidy()
+        return soonest
+
+    def _plan(self) -> tuple[int, float | None]:
+        """Queue the files that are due. Returns their number, and the seconds until another one is."""
+        self._hold()
+        running = self._small.running() | self._large.running()
+        waiting = [file for file in self._context.feed.changed() if file.name not in running]
+        for name in self._setbacks.copy().keys() - {file.name for file in waiting} - running:
+            del self._setbacks[name]
+        delays = [(file, delay) for file in waiting if (delay := self._delay(file)) is not None]
+        due = sorted((file for file, delay in delays if delay <= 0), key=attrgetter("size"))
+        due.sort(key=lambda file: file.name in self._setbacks)
+        if due:
+            _ = self._uploader  # opened here, once, and not by each thread
+        self._small.assign(file for file in due if file.size <= LARGE_BYTES)
+        self._large.assign(file for file in due if file.size > LARGE_BYTES)
+        return len(due), min((delay for _, delay in delays if delay > 0), default=None)
+
+    def _hold(self) -> None:
+        self._small.assign(())
+        self._large.assign(())
+
+    def _delay(self, file: WatchedFile) -> float | None:
+        """Seconds until the file is due, or None if the store has it."""
+        feed, draining = self._context.feed, self._context.stop.draining
+        sent = self._ledger.get(file.name)
+        if sent and sent.version == version_of(file, file.size):
+            feed.done(file)
+            return None
+        delays = [0.0]
+        if (setback := self._setbacks.get(file.name)) and setback.file == file:
+            pause = 0.5 if draining else min(2 ** (setback.tries - 1), _LONGEST_RETRY_SECONDS)
+            delays.append(setback.at + pause - time.monotonic())
+        if not draining and not timing.holds_lines(file):
+            delays.append(self._settling_seconds - feed.quiet_seconds(file))
+        if not draining and sent:
+            delays.append(
+                timing.seconds_until_update(sent, file.size, self._uploader.growth_share, time.time())
+            )
+        return max(delays)
+
+    def _try(self, file: WatchedFile) -> None:
+        """One file's trouble holds up no other file."""
+        try:
+            if self._send(file):
+                self._failures.clear()
+                self._setbacks.pop(file.name, None)
+                return
+        except ChangedError:
+            pass
+        except OutOfTimeError:
+            self._hold()
+        except Exception as error:
+            self._context.tally.failed(error)
+            self._failures.append(error)
+            if len(self._failures) >= _FAILURES_OF_AN_OUTAGE:
+                self._hold()
+        earlier = self._setbacks.get(file.name)
+        tries = earlier.tries + 1 if earlier and earlier.file == file else 1
+        self._setbacks[file.name] = _Setback(file, min(tries, 16), time.monotonic())
+
+    def _send(self, file: WatchedFile) -> bool:
+        """Whether all of the file is dealt with."""
+        feed, draining = self._context.feed, self._context.stop.draining
+        if len(os.fsencode(self._url + self._names.wanted(file))) > MAX_URL_BYTES:
+            feed.done(file, lost=omission("name-too-long", file.name, file.size))
+            return True
+        stream = feed.open(file)
+        if stream is None:
+            return False
+        with stream:
+            latest = watched_file(file.root, file.relative, os.fstat(stream.fileno()))
+            settled = draining or (latest == file and feed.quiet_seconds(file) >= self._settling_seconds)
+            if not settled and not timing.holds_lines(file):
+                return False
+            source = Source(latest if draining else file, stream, settled, lambda: self._pause(file))
+            if source.size or settled:
+                self._pause(file)
+                self._ledger.put(file.name, self._uploader.send(source, self._ledger.get(file.name)))
+        if timing.holds_lines(file):
+            feed.advance(file, source.size)
+        if not settled and source.size < max(file.size, 1):
+            return False
+        feed.done(file)
+        return True
+
+    def _pause(self, file: WatchedFile) -> None:
+        """Between the pieces of an upload: events go first, and in the last flush so do small files."""
+        context = self._context
+        context.give_way()
+        if file.size > LARGE_BYTES and context.stop.draining:
+            self._small.wait(0.1)
+        context.stop.check()
+        context.tally.progressed()
