@@ -14,12 +14,12 @@ class _Row:
 
     __slots__ = ("closed", "finished", "frame", "next_at", "series", "shown")
 
-    def __init__(self) -> None:
+    def __init__(self, progress_seconds: float) -> None:
         self.frame = b""  # the latest, until it is shown
         self.shown = b""
         self.closed = False  # a newline followed: the bar ended early, or another is drawn below it
         self.finished = False
-        self.next_at = -inf
+        self.next_at = inf if progress_seconds == inf else -inf
         self.series = Series()
 
 
@@ -33,7 +33,7 @@ class Bars:
         """Take a frame. Returns whether its bar has finished."""
         ledger = self._ledger
         depth = shape.depth
-        row = self._rows.get(depth) or self._rows.setdefault(depth, _Row())
+        row = self._rows.get(depth) or self._rows.setdefault(depth, _Row(ledger.limits.progress_seconds))
         series = row.series
         step = int(frame[shape.step]) if shape.step else series.latest
         if row.closed and step < series.latest and row.frame:
@@ -44,9 +44,11 @@ class Bars:
         ledger.frames += 1
         row.frame = frame
         row.closed = closed = frame[-1] == 0x0A and not depth
-        due = series.is_due(step, ledger.now)
         if ledger.limits.progress_seconds:
-            due = self._time_has_come(row)
+            series.latest = step
+            due = ledger.now >= row.next_at
+        else:
+            due = series.is_due(step, ledger.now)
         total = shape.total
         row.finished = finished = closed and total is not None and frame[total[0]] == frame[total[1]]
         if shape.non_finite > series.non_finite and ledger.alarms[WARNING].take():
@@ -62,8 +64,9 @@ class Bars:
 
     def show_due(self) -> None:
         """A bar that has stalled still gets its latest frame shown."""
+        by_time = self._ledger.limits.progress_seconds > 0
         for row in self._rows.values():
-            if row.frame and (row.finished or self._time_has_come(row)):
+            if row.frame and (row.finished or (by_time and self._ledger.now >= row.next_at)):
                 self._show_within_budget(row)
 
     def show_closed(self) -> None:
@@ -76,9 +79,6 @@ class Bars:
         for depth in sorted(self._rows, reverse=True):
             if self._rows[depth].frame:
                 self._show(self._rows[depth])
-
-    def _time_has_come(self, row: _Row) -> bool:
-        return self._ledger.now >= row.next_at and 0 < self._ledger.limits.progress_seconds < inf
 
     def _show_within_budget(self, row: _Row) -> None:
         if self._ledger.ordinary.take():

@@ -20,6 +20,7 @@ class Console:
 
     def __init__(self, channels: list[Channel], settings_json: str, spool_dir: str, flags: list[str]) -> None:
         warnings.simplefilter("ignore")  # Those of `re` and `ast` would look like the trainer's.
+        os.umask(0)  # The agent may be another user, and has to read and remove what we write.
         archive = "--archive" in flags
         self._channels = channels
         self._live_path = os.path.join(os.path.dirname(spool_dir), files.LIVE_LIMITS)

@@ -41,6 +41,7 @@ _RENAMED_IN_LOADER = (
     (rb"/etc/ld\.so\.preload", b"/dev/null/nothing_"),
     (rb"PREL", b"prel"),
     (rb"AUDI", b"audi"),
+    (rb"(?<=[\xa0-\xbf])\x88\xa9\x72", b"\x89\xa9\x72"),  # On arm64, the instruction that loads "EL".
 )
 
 

@@ -5,61 +5,46 @@ import re
 from runtelemetry.relay.limits import DEBUG, ERROR, INFO, UNMARKED, WARNING
 
 _MARKER_WITHIN = 160
-_BY_INITIAL = {
-    ord(initial): level
-    for initials, level in (("Dd", DEBUG), ("Ii", INFO), ("Ww", WARNING), ("EeFfCc", ERROR))
-    for initial in initials
-}
+_BY_INITIAL = {"D": DEBUG, "I": INFO, "W": WARNING, "E": ERROR, "F": ERROR, "C": ERROR}
 
 # absl and glog, PyTorch's C++ side, TensorFlow.
-_GLOG = re.compile(rb"(?:\[|0000-00-00 [0:.]+ )?([DIWEF])(?:0{3,4} 00:| [\w/.-]+:0+\])")
-_NAMED = re.compile(rb"(?:DEBUG|INFO|WARN(?:ING)?|ERROR|FATAL|CRITICAL)\b")
+_GLOG = re.compile(r"(?:\[|0000-00-00 [0:.]+ )?([DIWEF])(?:0{3,4} 00:| [\w/.-]+:0+\])")
+_NAMED = re.compile(r"(?:DEBUG|INFO|WARN(?:ING)?|ERROR|FATAL|CRITICAL)\b")
 # JSON loggers and logfmt, then structlog.
-_LOWER_NAMES = rb"(debug|info|warn|error|fatal|critical)(?:ing)?"
-_FIELD = re.compile(rb"""level(?:name)?["']?[:=] ?["']?""" + _LOWER_NAMES + rb"\b")
-_BRACKETED = re.compile(rb"\[" + _LOWER_NAMES + rb" *\]")
+_LOWER_NAMES = "(debug|info|warn|error|fatal|critical)(?:ing)?"
+_FIELD = re.compile(rf"""level(?:name)?["']?[:=] ?["']?{_LOWER_NAMES}\b""")
+_BRACKETED = re.compile(rf"\[{_LOWER_NAMES} *\]")
 
-# One pattern for each stem, since a search for a single literal is many times quicker than for alternatives.
-_NOT_A_METRIC = rb"""\b(?!["']?[ :=]{0,4}["']?0+\.0)"""  # as "top0 error: 0.00" is
-_TROUBLE = tuple(
-    (stem, re.compile(pattern), level)
-    for stem, pattern, level in (
-        (b"warning", rb"warning\b", WARNING),
-        (b"error", rb"error" + _NOT_A_METRIC, ERROR),
-        (b"exception", rb"exception\b", ERROR),
-        (b"fa", rb"fa(?:iled" + _NOT_A_METRIC + rb"|tal\b|ult\b(?<!default))", ERROR),
-        (b"killed", rb"\bkilled\b", ERROR),
-        (b"abort", rb"abort(?:ed|ing)\b", ERROR),
-        (b"panic", rb"\bpanic(?:ked)?\b", ERROR),
-        (b"out of memory", rb"", ERROR),
-        (b"terminate called", rb"", ERROR),
-    )
+_NOT_A_METRIC = r"""\b(?!["']?[ :=]{0,4}["']?0+\.0)"""  # as "top0 error: 0.00" is
+_TROUBLE = re.compile(
+    rf"(warning)\b|(?:error|failed){_NOT_A_METRIC}|(?:exception|fatal|abort(?:ed|ing))\b"
+    r"|\b(?:killed|panic(?:ked)?|(?:seg)?fault)\b|out of memory|terminate called"
 )
+# Looking for these first is many times quicker than letting `_TROUBLE` find nothing.
+_TROUBLE_STEMS = ("rror", "warn", "xcep", "fa", "abor", "kill", "panic", "out of", "termin")
 
 
-def marked_level(text: bytes) -> int:
+def marked_level(text: str, lower: str) -> int:
     """The level that a logger wrote. It stands for the whole line, whatever the message says."""
-    head = text[:_MARKER_WITHIN]
-    if found := _GLOG.match(head):
-        return _BY_INITIAL[found[1][0]]
-    if found := _NAMED.search(head):
-        level, before = _BY_INITIAL[found[0][0]], head[: found.start()]
-        # Neither NCCL_DEBUG=INFO nor "RuntimeError: try again with DEBUG" is a logger's marker.
-        if not before.endswith((b"_", b"=")) and not (level < WARNING and _accuses(before)):
-            return level
-    if found := _FIELD.search(head.lower()) or _BRACKETED.search(head):
-        return _BY_INITIAL[found[1][0]]
-    return UNMARKED
+    if text != lower:
+        if found := _GLOG.match(text):
+            return _BY_INITIAL[found[1]]
+        if found := _NAMED.search(text, 0, _MARKER_WITHIN):
+            level, before = _BY_INITIAL[found[0][0]], lower[: found.start()]
+            # Neither NCCL_DEBUG=INFO nor "RuntimeError: try again with DEBUG" is a logger's marker.
+            quoted = level < WARNING and ": " in before and worded_level(before)
+            if not (quoted or before.endswith(("_", "="))):
+                return level
+    found = _FIELD.search(lower, 0, _MARKER_WITHIN) if "level" in lower else None
+    if not found and "[" in text:
+        found = _BRACKETED.search(text, 0, _MARKER_WITHIN)
+    return _BY_INITIAL[found[1][0].upper()] if found else UNMARKED
 
 
-def worded_level(text: bytes) -> int:
+def worded_level(lower: str) -> int:
     """The level of a line that no logger marked, judged by its words."""
-    lower = text.lower()
-    for stem, pattern, level in _TROUBLE:
-        if lower.find(stem) >= 0 and pattern.search(lower):
-            return level
+    for stem in _TROUBLE_STEMS:
+        if stem in lower:
+            found = _TROUBLE.search(lower)
+            return UNMARKED if not found else WARNING if found[1] else ERROR
     return UNMARKED
-
-
-def _accuses(text: bytes) -> bool:
-    return b": " in text and worded_level(text) != UNMARKED

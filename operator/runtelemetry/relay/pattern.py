@@ -45,8 +45,7 @@ class StepPattern:
         # The timer counts our own CPU time, so a busy machine is not blamed on the pattern.
         signal.setitimer(signal.ITIMER_VIRTUAL, allowed)
         try:
-            search = re.compile(pattern).search
-            steps = [_step(search(_searchable(line))) for line in lines]
+            steps = _steps(re.compile(pattern), lines)
         finally:
             self._timing = False
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
@@ -60,11 +59,8 @@ class StepPattern:
             raise _OutOfTimeError
 
 
-def _searchable(line: bytes) -> str:
-    head = line[:SEARCHED_BYTES].rstrip(b"\r\n")
-    return (COLOURS.sub(b"", head) if 0x1B in head else head).decode(errors="replace")
-
-
-def _step(found: re.Match[str] | None) -> int | None:
-    digits = (found[1] or "").replace(",", "") if found else ""
-    return int(digits) if digits.isdecimal() else None
+def _steps(pattern: re.Pattern[str], lines: list[bytes]) -> list[int | None]:
+    texts = [line[:SEARCHED_BYTES].decode("utf-8", "replace").rstrip("\r\n") for line in lines]
+    matches = [pattern.search(COLOURS.sub("", text) if "\x1b" in text else text) for text in texts]
+    numbers = [(found[1] or "").replace(",", "") if found else "" for found in matches]
+    return [int(number) if number.isdecimal() else None for number in numbers]

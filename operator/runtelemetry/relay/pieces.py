@@ -1,4 +1,4 @@
-"""Cuts a stream of bytes where its lines end. A piece is a line, or a frame that ends in a carriage return."""
+"""Cuts a stream of bytes into pieces: lines, and frames that end in a carriage return."""
 
 MAX_PIECE_BYTES = 64 * 1024
 

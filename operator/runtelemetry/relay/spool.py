@@ -64,7 +64,6 @@ class Recorder:
         self._find_checkpoints = find_checkpoints
         # Only whole lines are recorded, so that one stream never breaks into a line of the other.
         self._cutters = (Cutter(), Cutter())
-        os.umask(0)  # The agent may be another user, and has to read and remove what we write.
         with suppress(OSError):
             os.makedirs(folder, exist_ok=True)
             os.unlink(f"{folder}/{files.EXIT}")

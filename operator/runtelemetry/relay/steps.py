@@ -4,7 +4,7 @@ from runtelemetry.relay.ledger import Ledger
 from runtelemetry.relay.limits import WARNING
 from runtelemetry.relay.pacing import Series
 from runtelemetry.relay.screen import OTHER, RECORD_HELD, RECORD_SHOWN, Screen
-from runtelemetry.relay.shapes import COMPOSER, Shape, count_non_finite
+from runtelemetry.relay.shapes import COMPOSER, JUDGED_BYTES, Shape, count_non_finite
 
 _MAX_SERIES = 64
 _MAX_RECORD_LINES = 256
@@ -34,7 +34,7 @@ class Steps:
 
     def users_own(self, piece: bytes, shape: Shape, step: int) -> None:
         series = self._series.get(b"own") or self._new_series(b"own")
-        self._pace(piece, shape, series, step, count_non_finite(piece))
+        self._pace(piece, shape, series, step, count_non_finite(piece[:JUDGED_BYTES].decode("latin-1")))
 
     def continue_record(self, piece: bytes, shape: Shape) -> None:
         ledger, screen, record = self._ledger, self._screen, self._record

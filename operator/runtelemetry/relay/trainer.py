@@ -45,7 +45,7 @@ class Trainer:
         self.ended_at = 0.0
         self.ended, self._say_ended = os.pipe()  # readable once `status` is known
         inherited = _inherited_descriptors()
-        # Blocked signals wait for `_attend`, so none is lost, and we install no handler for the trainer to see.
+        # Blocked signals wait for `_attend`, so none is lost while the trainer starts.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         self._started = allocate_lock()

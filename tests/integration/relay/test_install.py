@@ -1,0 +1,138 @@
+"""The installed runtime, in a root that holds nothing else but busybox."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from dev import REPOSITORY, UnavailableError
+from runtelemetry.relay import files, install, launch
+from tests.fakes.console import ORBAX
+from tests.support import skipping_if_unavailable, wait_for
+
+INSTALL = "import sys; from runtelemetry.relay.install import install; install(sys.argv[1])"
+NOBODY = 65534
+
+
+def needs(condition, what):
+    with skipping_if_unavailable():
+        if not condition:
+            raise UnavailableError(f"this test needs {what}")
+
+
+@pytest.fixture(scope="module")
+def runtime(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runtime")
+    install.install(folder)
+    return folder
+
+
+def image_with(python, root):
+    """An image with a static shell and no libc, and the runtime as `python` installs it."""
+    busybox = shutil.which("busybox")
+    needs(os.geteuid() == 0, "root, for chroot")
+    needs(busybox and subprocess.run(["ldd", busybox], capture_output=True).returncode, "a static busybox")
+    needs(Path(python).exists(), python)
+    for folder in ("bin", "etc", "proc", "console"):
+        (root / folder).mkdir()
+    root.chmod(0o755)
+    (root / "console").chmod(0o777)
+    shutil.copy(busybox, root / "bin")
+    (root / "bin/sh").symlink_to("busybox")
+    command = [python, "-B", "-c", INSTALL, root / "relay"]
+    done = subprocess.run(
+        command, env={"PYTHONPATH": REPOSITORY / "operator"}, umask=0o077, capture_output=True
+    )
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+def wrapped(script):
+    settings = '{"level": "INFO"}'
+    return launch.wrap(["sh", "-c", script], settings, "/console/trainer", "/relay", checkpoints=True)
+
+
+@pytest.mark.parametrize("python", [sys.executable, "/usr/bin/python3"])
+def test_it_runs_as_another_user_in_an_image_with_no_libc(python, tmp_path):
+    image_with(python, tmp_path)
+    (tmp_path / "etc/ld.so.preload").write_text("/lib/libvgpu.so\n")
+    command = [
+        "chroot",
+        f"--userspec={NOBODY}:{NOBODY}",
+        tmp_path,
+        *wrapped("echo DEBUG x; busybox cat; exit 42"),
+    ]
+    result = subprocess.run(command, input=ORBAX, capture_output=True)
+    assert (result.returncode, result.stdout) == (42, ORBAX)
+    assert result.stderr.startswith(b"[runtelemetry] held back 1 lines")
+    assert (tmp_path / "console/trainer" / files.CHECKPOINTS).stat().st_size
+
+
+def test_as_first_process_it_reaps_orphans_and_reports_a_signal_as_a_shell_does(tmp_path):
+    image_with(sys.executable, tmp_path)
+    unshare = ["unshare", "--pid", "--kill-child", "--mount-proc", f"--root={tmp_path}"]
+    needs(subprocess.run([*unshare, "/bin/sh", "-c", ":"]).returncode == 0, "PID namespaces")
+    script = """
+        orphan=$(busybox true 0<&0 & echo $!)
+        while [ -e /proc/$orphan ]; do busybox sleep 0.01; done
+        echo $PPID $$ $(busybox cut -d' ' -f5,6 /proc/$$/stat); read -r never
+    """
+    (tmp_path / "dev").mkdir()
+    (tmp_path / "dev/null").touch()
+    with subprocess.Popen(
+        [*unshare, *wrapped(script)], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as process:
+        parent, pid, group, session = process.stdout.readline().split()
+        assert (parent, group, session) == (b"1", pid, pid)
+        relay = int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())
+        os.kill(relay, signal.SIGTERM)
+        assert process.wait() == 143
+
+
+def test_the_trainers_loader_variables_reach_it_and_leave_us_alone(runtime, tmp_path):
+    (tmp_path / "libc.so.6").write_bytes(b"built for another system")
+    variables = {
+        "LD_PRELOAD": "/opt/libtcmalloc.so",
+        "LD_AUDIT": "/opt/audit.so",
+        "LD_LIBRARY_PATH": str(tmp_path),
+    }
+    # The runtime's own Python stands for a trainer that these do not upset.
+    python = launch.wrap([], "", "", str(runtime))[:4]
+    trainer = [*python, "-IS", "-c", "print(open('/proc/self/environ').read())"]
+    command = launch.wrap(trainer, "{}", str(tmp_path / "spool"), str(runtime))
+    result = subprocess.run(command, env=variables, capture_output=True, text=True)
+    assert (result.stdout, result.stderr) == ("".join(f"{k}={v}\0" for k, v in variables.items()) + "\n", "")
+
+
+def test_all_that_the_relay_imports_late_is_installed(runtime, tmp_path):
+    _, terminal = descriptors = os.openpty()
+    settings = r'{"interval": {"steps": 5}, "stepPattern": "(\\d+)"}'
+    trainer = ["sh", "-c", "cat; kill -TERM $$"]
+    command = launch.wrap(trainer, settings, str(tmp_path), str(runtime), archive=True, checkpoints=True)
+    result = subprocess.run(command, input=ORBAX, stdout=terminal, stderr=subprocess.PIPE)
+    for descriptor in descriptors:
+        os.close(descriptor)
+    assert (result.returncode, result.stderr) == (-signal.SIGTERM, b"")
+    assert (tmp_path / files.CHECKPOINTS).stat().st_size
+
+
+def test_installing_again_does_not_disturb_a_running_relay(runtime, tmp_path):
+    command = launch.wrap(["cat"], "{}", str(tmp_path), str(runtime))
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        wait_for((tmp_path / files.COUNTS).exists, "the relay")
+        install.install(runtime)
+        assert process.communicate(b"still here\n")[0] == b"still here\n"
+    assert (runtime / launch.LOADER).read_bytes().startswith(b"\x7fELF")
+
+
+def test_when_the_runtime_does_not_work_the_trainer_still_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(install, "_RENAMED_IN_LOADER", [(b"ELF", b"BAD")])
+    install.install(tmp_path)
+    assert "Cannot install the relay" in capsys.readouterr().err
+    trainer = ["sh", "-c", 'printf "<%s>" "$@"; exit 42', "sh", "a b", "--"]
+    result = subprocess.run(launch.wrap(trainer, "{}", "/spool", str(tmp_path)), capture_output=True)
+    assert (result.returncode, result.stdout) == (42, b"<a b><-->")
+    assert b"neither throttled nor archived" in result.stderr
