@@ -102,9 +102,6 @@ spec:
                     type: array
                     description: Requirements that must all hold.
                 type: object
-                default:
-                  matchLabels: null
-                  matchExpressions: null
                 description: 'The namespaces covered. Empty: all.'
               podSelector:
                 properties:
@@ -139,9 +136,6 @@ spec:
                     type: array
                     description: Requirements that must all hold.
                 type: object
-                default:
-                  matchLabels: null
-                  matchExpressions: null
                 description: 'The pods covered. Empty: pods of a known workload kind, with an accelerator, or with
                   a RunTelemetry.'
               defaults:
@@ -476,7 +470,7 @@ spec:
                         type: object
                         description: Overrides the amounts that follow from the destinations in use.
                       runAsUser:
-                        exclusiveMaximum: 2147483648
+                        maximum: 2147483647
                         minimum: 0
                         type: integer
                         description: The trainer's user ID, where only its image declares it. The agent must be
@@ -484,18 +478,6 @@ spec:
                     type: object
                     description: The injected sidecar.
                 type: object
-                default:
-                  container: null
-                  paths: null
-                  exclude: null
-                  flushInterval: null
-                  logInterval: null
-                  storage: null
-                  artifacts: null
-                  vertex: null
-                  cloudLogging: null
-                  console: null
-                  agent: null
               limits:
                 properties:
                   minFlushInterval:
@@ -557,11 +539,6 @@ spec:
                     type: object
                     description: Limits on each pod's Vertex requests.
                 type: object
-                default:
-                  minFlushInterval: null
-                  console: null
-                  cloudLogging: null
-                  vertex: null
                 description: Ceilings. The strictest of all policies wins, and a looser value is clamped to it.
               allow:
                 properties:
@@ -618,12 +595,6 @@ spec:
                     type: array
                     description: Existing instances that vertex.tensorboard may name, as projects/P/locations/L/tensorboards/N.
                 type: object
-                default:
-                  storageUrls: null
-                  storageEndpoints: null
-                  googleProjects: null
-                  vertexRegions: null
-                  vertexInstances: null
                 description: Where data may go. A place must be allowed by every policy; an absent list allows all.
               require:
                 description: Destinations that covered pods must have, and cannot turn off.
@@ -657,11 +628,7 @@ spec:
                       type: integer
                       description: What all pods together may spend.
                     loggingBytesPerMinute:
-                      maxLength: 64
                       x-kubernetes-int-or-string: true
-                      x-kubernetes-validations:
-                      - message: must be a number of bytes such as 256Ki or 10Mi
-                        rule: 'type(self) == int ? self > 0 : self.matches(r''^([1-9][0-9]{0,11}([KMG]i|[kMG])?)$'')'
                       description: What all pods together may write, such as 100Mi.
                   required:
                   - project
@@ -669,7 +636,6 @@ spec:
                 maxItems: 128
                 type: array
             type: object
-            default: {}
             description: Every field is optional.
           apiVersion:
             type: string
@@ -750,17 +716,6 @@ spec:
                     description: Pods whose trainer exited with an error.
                     type: integer
                 type: object
-                default:
-                  total: 0
-                  pending: 0
-                  running: 0
-                  complete: 0
-                  incomplete: 0
-                  neverCheckedIn: 0
-                  silent: 0
-                  vanished: 0
-                  wroteNothing: 0
-                  failed: 0
               uninjected:
                 description: Pods that should have an agent and have none.
                 properties:
@@ -773,9 +728,6 @@ spec:
                       type: string
                     type: array
                 type: object
-                default:
-                  count: 0
-                  pods: []
               uncountedRequests:
                 description: Requests that injection adds and that a queueing system does not count.
                 properties:
@@ -908,17 +860,6 @@ spec:
                           description: Pods whose trainer exited with an error.
                           type: integer
                       type: object
-                      default:
-                        total: 0
-                        pending: 0
-                        running: 0
-                        complete: 0
-                        incomplete: 0
-                        neverCheckedIn: 0
-                        silent: 0
-                        vanished: 0
-                        wroteNothing: 0
-                        failed: 0
                     sinks:
                       description: Delivery by sink.
                       items:
@@ -1099,17 +1040,6 @@ spec:
                               description: Pods whose trainer exited with an error.
                               type: integer
                           type: object
-                          default:
-                            total: 0
-                            pending: 0
-                            running: 0
-                            complete: 0
-                            incomplete: 0
-                            neverCheckedIn: 0
-                            silent: 0
-                            vanished: 0
-                            wroteNothing: 0
-                            failed: 0
                         sinks:
                           description: Their sums.
                           items:

@@ -372,7 +372,7 @@ spec:
                     type: object
                     description: Overrides the amounts that follow from the destinations in use.
                   runAsUser:
-                    exclusiveMaximum: 2147483648
+                    maximum: 2147483647
                     minimum: 0
                     type: integer
                     description: The trainer's user ID, where only its image declares it. The agent must be able
@@ -415,7 +415,6 @@ spec:
                 description: Further pods to cover. Pods labelled runtelemetry.dev/name with this resource's name
                   always are.
             type: object
-            default: {}
             description: Every field is optional; one destination is enough.
           apiVersion:
             type: string
@@ -495,17 +494,6 @@ spec:
                     description: Pods whose trainer exited with an error.
                     type: integer
                 type: object
-                default:
-                  total: 0
-                  pending: 0
-                  running: 0
-                  complete: 0
-                  incomplete: 0
-                  neverCheckedIn: 0
-                  silent: 0
-                  vanished: 0
-                  wroteNothing: 0
-                  failed: 0
               uninjected:
                 description: Pods that should have an agent and have none.
                 properties:
@@ -518,9 +506,6 @@ spec:
                       type: string
                     type: array
                 type: object
-                default:
-                  count: 0
-                  pods: []
               uncountedRequests:
                 description: Requests that injection adds and that a queueing system does not count.
                 properties:
@@ -653,17 +638,6 @@ spec:
                           description: Pods whose trainer exited with an error.
                           type: integer
                       type: object
-                      default:
-                        total: 0
-                        pending: 0
-                        running: 0
-                        complete: 0
-                        incomplete: 0
-                        neverCheckedIn: 0
-                        silent: 0
-                        vanished: 0
-                        wroteNothing: 0
-                        failed: 0
                     sinks:
                       description: Delivery by sink.
                       items:
@@ -844,17 +818,6 @@ spec:
                               description: Pods whose trainer exited with an error.
                               type: integer
                           type: object
-                          default:
-                            total: 0
-                            pending: 0
-                            running: 0
-                            complete: 0
-                            incomplete: 0
-                            neverCheckedIn: 0
-                            silent: 0
-                            vanished: 0
-                            wroteNothing: 0
-                            failed: 0
                         sinks:
                           description: Their sums.
                           items:

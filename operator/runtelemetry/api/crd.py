@@ -41,8 +41,6 @@ def _definition(
     columns: object,
 ) -> Schema:
     schema = _schema_of(model)
-    # Without a default, an object with no spec would never get a printer column or a rule applied.
-    schema["properties"]["spec"]["default"] = {}
     schema["properties"] |= {
         "apiVersion": {"type": "string"},
         "kind": {"type": "string"},
@@ -85,8 +83,10 @@ def _structural(schema: Schema, definitions: dict[str, Schema]) -> Schema:
     if "anyOf" in schema:
         (present,) = (choice for choice in schema.pop("anyOf") if choice.get("type") != "null")
         return _structural(present | schema, definitions)
-    for key in ("title", "propertyNames", *["default"] * (not schema.get("default"))):
-        schema.pop(key, None)
+    schema.pop("title", None)
+    schema.pop("propertyNames", None)
+    if not schema.get("default") or schema.get("type") == "object":
+        schema.pop("default", None)  # leaving a field out already means this
     if "description" in schema:
         schema["description"] = " ".join(schema["description"].split())
     if "properties" in schema:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 
 from runtelemetry.api import values
 from runtelemetry.api.base import Resource, Typed
@@ -10,6 +10,8 @@ from runtelemetry.api.resource import ConsoleRateLimit, LoggingRateLimit, Teleme
 from runtelemetry.api.selector import Selector
 
 _BOUNDED = Field(max_length=128)  # CEL's cost estimate needs a bound on every list that it looks into
+# Older API servers refuse any CEL rule on an int-or-string in a list as too costly. The webhook checks it.
+_BytesInList = Annotated[values.Bytes, WithJsonSchema({"x-kubernetes-int-or-string": True})]
 
 
 class ConsoleLimits(ConsoleRateLimit):
@@ -50,7 +52,7 @@ class Quota(Typed):
     """The Vertex region. Without it, the budget holds for each region."""
     vertex_requests_per_minute: values.Rate | None = None
     """What all pods together may spend."""
-    logging_bytes_per_minute: values.Bytes | None = None
+    logging_bytes_per_minute: _BytesInList | None = None
     """What all pods together may write, such as 100Mi."""
 
 

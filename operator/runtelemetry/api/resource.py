@@ -134,7 +134,7 @@ class AgentResources(Typed):
 class Agent(Typed):
     resources: AgentResources | None = None
     """Overrides the amounts that follow from the destinations in use."""
-    run_as_user: Annotated[int, Field(strict=True, ge=0, lt=2**31)] | None = None
+    run_as_user: Annotated[int, Field(strict=True, ge=0, le=2**31 - 1)] | None = None
     """The trainer's user ID, where only its image declares it. The agent must be able to read its files."""
 
 
