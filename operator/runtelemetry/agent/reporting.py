@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from runtelemetry.agent.omissions import summed
+from runtelemetry.agent.sources.files import open_below
 from runtelemetry.agent.sources.scan import Scan
 from runtelemetry.contract.record import RECORD_VERSION, DeliveryRecord, SinkName, SinkRecord, TrainerExit
 from runtelemetry.contract.settings import Settings
@@ -48,7 +49,7 @@ def delivery_record(
         sinks=sinks,
         final=final,
         wrote_nothing=wrote_nothing,
-        trainer_exit=_trainer_exit(settings),
+        trainer_exit=_trainer_exit(settings) if settings.console else None,
         notes=(*hints, *scan.notes, *unclaimed.notes),
     )
 
@@ -83,8 +84,9 @@ def _hint(settings: Settings) -> str:
 
 
 def _trainer_exit(settings: Settings) -> TrainerExit | None:
-    if settings.console:
-        with suppress(OSError, msgspec.DecodeError):
-            written = Path(settings.console_dir, settings.container, relay_files.EXIT).read_bytes()
-            return msgspec.json.decode(written, type=TrainerExit)
+    # Outside a cluster there is one relay, and no container's name.
+    for path in Path(settings.console_dir).glob(f"{settings.container or '*'}/{relay_files.EXIT}"):
+        # The trainer can write here too, so it is opened with the same care as a watched file.
+        with suppress(OSError, msgspec.DecodeError), open_below(str(path.parent), path.name) as file:
+            return msgspec.json.decode(file.read(1024), type=TrainerExit)
     return None

@@ -114,11 +114,15 @@ class Agent:
         self._state.save("record", record)
         return record
 
+    def give_up(self) -> None:
+        """Cut the last flush short."""
+        self._stop.expire()
+
     def _await_sinks(self, deadline: float, report: Callable[[DeliveryRecord], None]) -> None:
         began = reported = time.monotonic()
         report(self.record(final=True))
         published: bool | None = None  # whether the events were in, when an early record went to the bucket
-        while (now := time.monotonic()) < deadline and self._worth_waiting(began):
+        while (now := time.monotonic()) < deadline and not self._stop.expired and self._worth_waiting(began):
             if now - reported >= _REPORT_SECONDS:
                 reported = now
                 report(self.record(final=True))

@@ -68,6 +68,14 @@ def cursor_at(read: Read, offset: int, wall_time: float = 0) -> Cursor:
     return Cursor(offset, head, anchor, wall_time)
 
 
+def cursor_after(stretch: Stretch, records: int) -> Cursor:
+    """For a sink that has sent only the first of a stretch's records."""
+    end = sum(map(len, stretch.payloads[:records])) + records * FRAME_BYTES
+    offset = stretch.cursor.offset - len(stretch.data) + end
+    anchor = stretch.data[end - _ANCHOR_BYTES : end]
+    return Cursor(offset, stretch.cursor.head, anchor, _wall_time(stretch.payloads[records - 1]))
+
+
 def _resume(read: Read, size: int, cursor: Cursor) -> Cursor | None:
     """Where to go on from. None: the file now holds only part of what has been read before."""
     if cursor.offset == 0 or continues(read, size, cursor):

@@ -20,6 +20,7 @@ from runtelemetry.agent.sources.files import WatchedFile
 
 # How long a hole or a torn record is given to be filled in. NFS writes dirty pages back within 30 s.
 PATIENCE_SECONDS = 60
+_MOST_NAMES_PER_HEAD = 8  # files begin alike only if they are copies, or the clock stands still
 
 
 class Batch(NamedTuple):
@@ -41,9 +42,21 @@ class EventTail:
     """
 
     def __init__(self, context: Context, cursors: dict[str, Cursor] | None = None) -> None:
-        self.cursors = {} if cursors is None else cursors  # by WatchedFile.name
+        self.cursors = {} if cursors is None else cursors
         self._context = context
         self._stuck: dict[str, tuple[int, float]] = {}  # by name: at which offset, since when
+
+    @property
+    def cursors(self) -> dict[str, Cursor]:
+        """By `WatchedFile.name`."""
+        return self._cursors
+
+    @cursors.setter
+    def cursors(self, cursors: dict[str, Cursor]) -> None:
+        self._cursors = cursors
+        self._names_by_head: dict[bytes, tuple[str, ...]] = {}
+        for name, cursor in cursors.items():
+            self._index(name, cursor)
 
     def batches(self, file: WatchedFile) -> Iterator[Batch]:
         stream = self._context.feed.open(file)
@@ -74,6 +87,7 @@ class EventTail:
     def commit(self, batch: Batch) -> None:
         file, stretch = batch.file, batch.stretch
         self.cursors[file.name] = stretch.cursor
+        self._index(file.name, stretch.cursor)
         self._context.feed.advance(file, stretch.cursor.offset)
         self._context.tally.progressed()
         if stretch.lost_reason:
@@ -82,6 +96,11 @@ class EventTail:
             # The cursor stays before a torn tail, so the loss is withdrawn should the rest ever come.
             torn = omission("torn", file.name, batch.torn_bytes) if batch.torn_bytes else None
             self._context.feed.done(file, lost=torn)
+
+    def _index(self, name: str, cursor: Cursor) -> None:
+        names = self._names_by_head.get(cursor.head, ())
+        if cursor.head and name not in names:
+            self._names_by_head[cursor.head] = (name, *names[:_MOST_NAMES_PER_HEAD])
 
     def _out_of_patience(self, file: WatchedFile, cursor: Cursor) -> bool:
         offset, since = self._stuck.get(file.name, (None, 0))
@@ -94,11 +113,9 @@ class EventTail:
 
     def _cursor_before_rename(self, file: WatchedFile, read: Read, size: int) -> Cursor:
         """A new name may hold a file that was read under another name in the same folder."""
-        head = read(0, HEAD_BYTES)
-        for name, cursor in self.cursors.items():
-            if cursor.head == head:
-                folder, _, leaf = name.rpartition("/")
-                moved = folder == file.folder and not file.path.with_name(leaf).exists()
-                if moved and continues(read, size, cursor):
-                    return cursor
+        for name in self._names_by_head.get(read(0, HEAD_BYTES), ()):
+            folder, _, leaf = name.rpartition("/")
+            moved = folder == file.folder and not os.path.lexists(file.path.with_name(leaf))
+            if moved and continues(read, size, cursor := self._cursors.get(name, Cursor())):
+                return cursor
         return Cursor()

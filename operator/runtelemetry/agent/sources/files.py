@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import stat
 from pathlib import Path
 from typing import BinaryIO, Literal
@@ -11,6 +12,7 @@ import msgspec
 # A "log" is a *.jsonl file below logs/. Whatever is neither that nor an event file is an artifact.
 Kind = Literal["events", "log", "artifact"]
 
+_LOG_NAME = re.compile(r"\.jsonl([.-][0-9][0-9_.T-]*)?$")  # rotated ones too
 _NOT_RECORDS = (".json", ".jsonl", ".txt", ".csv", ".gz", ".tgz", ".zip", ".tar", ".zst", ".md5", ".crc")
 
 
@@ -51,27 +53,31 @@ class WatchedFile(msgspec.Struct, frozen=True, gc=False):
         return seen == (status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino)
 
     def open(self) -> BinaryIO:
-        """Open it unbuffered. No link below the root is followed, not even one made since the scan."""
-        *folders, leaf = self.relative.split("/")
-        parent = os.open(self.root.path, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            for folder in folders:
-                child = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
-                os.close(parent)
-                parent = child
-            if not stat.S_ISREG(os.stat(leaf, dir_fd=parent, follow_symlinks=False).st_mode):
-                raise FileNotFoundError(errno.ENOENT, "No longer a regular file", self.relative)
-            descriptor = os.open(leaf, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
-        finally:
+        return open_below(self.root.path, self.relative)
+
+
+def open_below(root: str, relative: str) -> BinaryIO:
+    """Open a regular file, unbuffered. No link below `root` is followed, not even one made since the scan."""
+    *folders, leaf = relative.split("/")
+    parent = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        for folder in folders:
+            child = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
             os.close(parent)
-        return os.fdopen(descriptor, "rb", buffering=0)
+            parent = child
+        if not stat.S_ISREG(os.stat(leaf, dir_fd=parent, follow_symlinks=False).st_mode):
+            raise FileNotFoundError(errno.ENOENT, "No longer a regular file", relative)
+        descriptor = os.open(leaf, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+    finally:
+        os.close(parent)
+    return os.fdopen(descriptor, "rb", buffering=0)
 
 
 def kind_of(relative: str) -> Kind:
     leaf = relative.rpartition("/")[2]
     if "tfevents" in leaf and not leaf.endswith(_NOT_RECORDS):
         return "events"
-    if relative.startswith("logs/") and leaf.endswith(".jsonl"):
+    if relative.startswith("logs/") and _LOG_NAME.search(leaf):
         return "log"
     return "artifact"
 

@@ -1,0 +1,118 @@
+"""What the webhook would have worked out for a pod, worked out for a process on this machine."""
+
+import os
+import secrets
+import socket
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from runtelemetry.api import manifests
+from runtelemetry.api.resource import RunTelemetry
+from runtelemetry.contract.settings import Identity, Settings
+from runtelemetry.policy.settings import to_settings
+from runtelemetry.stores.layout import digest
+
+# Rank and world size, from the first launcher that has set them.
+_PLACES = (
+    ("RANK", "WORLD_SIZE"),
+    ("NODE_RANK", "NNODES"),
+    ("PET_NODE_RANK", "PET_NNODES"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("SLURM_PROCID", "SLURM_NTASKS"),
+)
+_ATTEMPTS = ("SLURM_RESTART_COUNT", "TORCHELASTIC_RESTART_COUNT")
+
+
+class UsageError(Exception):
+    """Names the mistake and its remedy."""
+
+
+def for_run(resource_file: Path, name: str, folder: Path | None) -> Settings:
+    resource = _read(resource_file)
+    paths = [Path(path) for path in resource.spec.paths or ()]
+    if folder:
+        paths[:1] = [folder]
+    if not paths:
+        name = name or f"{resource.metadata.name}-{_launch_id(os.environ)}"
+        paths = [Path("telemetry", name.replace("/", "-"))]
+    return _settings(resource, name, paths)
+
+
+def for_sync(resource_file: Path, name: str, folder: Path) -> Settings:
+    resource = _read(resource_file)
+    if not folder.is_dir():
+        raise UsageError(f"{folder} is not a folder; name the one that holds the trainer's logs")
+    settings = replace(_settings(resource, name, [folder]), console=None)
+    if not (settings.storage or settings.vertex or settings.cloud_logging):
+        raise UsageError(f"{resource_file} names no destination; set storage.url, vertex or cloudLogging")
+    return settings
+
+
+def place(environment: Mapping[str, str]) -> tuple[int, int]:
+    """Rank and world size."""
+    for rank_variable, size_variable in _PLACES:
+        if environment.get(rank_variable, "").isdecimal():
+            rank = int(environment[rank_variable])
+            return rank, max(rank + 1, _number(environment, size_variable))
+    return 0, 1
+
+
+def _read(resource_file: Path) -> RunTelemetry:
+    try:
+        return manifests.read_resource(resource_file)
+    except manifests.ManifestError as error:
+        raise UsageError(str(error)) from None
+
+
+def _settings(resource: RunTelemetry, name: str, folders: list[Path]) -> Settings:
+    paths = tuple(dict.fromkeys(str(folder.resolve()) for folder in folders))
+    rank, world_size = place(os.environ)
+    namespace = resource.metadata.namespace or "default"
+    run_name = name or f"{resource.metadata.name}-{Path(paths[0]).name}"
+    host = socket.gethostname()
+    # The same for each command on this run and folder, which therefore act as one pod that restarts.
+    uid = digest(repr((host, paths[0], namespace, run_name, rank)))
+    attempt = sum(_number(os.environ, variable) for variable in _ATTEMPTS)
+    identity = Identity(namespace, run_name, rank, world_size, attempt, "Process", f"on-{host}", uid)
+    settings = to_settings(resource.spec, identity)
+    state = _state_home() / digest(repr((uid, _destinations(settings))))
+    return replace(
+        settings,
+        paths=paths,
+        shared_paths=paths if world_size > 1 else (),
+        resource=resource.metadata.name,
+        grace_seconds=float("inf"),  # the last flush goes on for as long as it makes progress
+        state_dir=str(state),
+        console_dir=str(state / "relay"),
+    )
+
+
+def _destinations(settings: Settings) -> object:
+    """What was sent to one place has not been sent to another."""
+    storage, vertex, logging = settings.storage, settings.vertex, settings.cloud_logging
+    return (
+        storage and (storage.url, storage.path, storage.endpoint),
+        vertex and (vertex.project, vertex.region, vertex.tensorboard, vertex.experiment),
+        logging and (logging.project, logging.log_name),
+    )
+
+
+def _launch_id(environment: Mapping[str, str]) -> str:
+    """The same for all the processes of one launch, and as far as can be had, new for each launch."""
+    if job := environment.get("SLURM_JOB_ID"):
+        return job
+    if place(environment)[1] > 1:
+        return environment.get("TORCHELASTIC_RUN_ID", "run")
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+
+
+def _state_home() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "runtelemetry")
+
+
+def _number(environment: Mapping[str, str], variable: str) -> int:
+    text = environment.get(variable, "")
+    return int(text) if text.isdecimal() else 0
