@@ -159,6 +159,7 @@ class S3Store:
             if self._versioned:
                 self._delete_former_versions(key)
                 self._delete_former_versions(stage_key, keep_latest=False)
+        self._deletes_versions = self._deletes_versions or None  # a refusal may have been a passing one
 
     def notes(self) -> tuple[str, ...]:
         return (

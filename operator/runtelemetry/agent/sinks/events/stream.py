@@ -65,6 +65,8 @@ class Stream:
 
     def load(self) -> str:
         """Read where the stream stands. Returns the id of its last write."""
+        # A refusal to append says nothing about appending if reading is refused too.
+        grow_again_at, self._grow_again_at = self._grow_again_at, 0
         listing = self._store.list(layout.events_prefix(self._folder))
         numbers = [n for each in listing if (n := layout.events_number(self._folder, each.key)) is not None]
         last = self._store.head(self._key(numbers[-1])) if numbers else None
@@ -76,6 +78,7 @@ class Stream:
         self.cursors |= unpack(bookmark.recent)
         self._untidy.update(numbers[-2:])
         self._stray_pages |= bool(numbers)
+        self._grow_again_at = grow_again_at
         return bookmark.write_id
 
     def write(self, write: Write) -> None:
