@@ -1,0 +1,1 @@
+"""Watches pods, hears their agents, and reports on each RunTelemetry and policy."""

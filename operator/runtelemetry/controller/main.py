@@ -1,0 +1,73 @@
+"""`runtelemetry controller`: puts the parts together."""
+
+import asyncio
+import logging
+import os
+from pathlib import Path
+
+from prometheus_client import REGISTRY
+
+from runtelemetry import kube, logs, serving
+from runtelemetry.controller import census, sweep, watches
+from runtelemetry.controller.check_in import CheckIns
+from runtelemetry.controller.cluster import Cluster
+from runtelemetry.controller.events import Events
+from runtelemetry.controller.metrics import Metrics
+from runtelemetry.controller.provisioning import Provisioning
+from runtelemetry.controller.publisher import Publisher
+from runtelemetry.controller.retry import persistently
+
+log = logging.getLogger(__name__)
+
+_TIDY_SECONDS = 10
+
+
+def main(port: int, metrics_port: int, cert_dir: Path) -> None:
+    logs.configure()
+    asyncio.run(_serve(port, metrics_port, cert_dir))
+
+
+async def _serve(port: int, metrics_port: int, cert_dir: Path) -> None:
+    ready = asyncio.Event()
+    async with kube.connect() as api, serving.serve_probes(metrics_port, ready.is_set):
+        cluster = Cluster()
+        metrics = Metrics(cluster, REGISTRY)
+        events = Events(api, metrics)
+        cluster.on_new_pod, cluster.on_record = events.tell_notices, metrics.count_record
+        provisioning = await persistently("identify the cluster", lambda: _provisioning(api))
+        await persistently("list pods and resources", lambda: census.load(api, cluster))
+        check_ins = CheckIns(api, cluster, provisioning, metrics)
+        async with serving.serve_tls(check_ins.application(), port, cert_dir), asyncio.TaskGroup() as group:
+            chores = [
+                group.create_task(chore)
+                for chore in (
+                    Publisher(api, cluster, provisioning, events, metrics).publish_forever(),
+                    events.post_forever(),
+                    census.prune_forever(api, cluster),
+                    sweep.sweep_forever(api, cluster, os.environ.get("RUNTELEMETRY_NAMESPACE", "")),
+                    _tidy_forever(cluster),
+                )
+            ]
+            ready.set()
+            log.info("ready, with %d pods and %d resources", len(cluster.pods), len(cluster.subjects))
+            await watches.watch(cluster)
+            for chore in chores:
+                chore.cancel()
+
+
+async def _provisioning(api: kube.Api) -> Provisioning:
+    system = await api.get("/api/v1/namespaces/kube-system")
+    if system is None:
+        raise kube.ApiError(404, "kube-system does not exist yet")
+    projects = os.environ.get("RUNTELEMETRY_ALLOWED_PROJECTS", "").split(",")
+    return Provisioning(
+        cluster_id=system["metadata"]["uid"],
+        allowed_projects=filter(None, map(str.strip, projects)),
+        max_instances=int(os.environ.get("RUNTELEMETRY_MAX_INSTANCES_PER_NAMESPACE") or 5),
+    )
+
+
+async def _tidy_forever(cluster: Cluster) -> None:
+    while True:
+        await asyncio.sleep(_TIDY_SECONDS)
+        cluster.tidy()

@@ -1,0 +1,118 @@
+"""Prometheus metrics: the controller's own, and the agents', from their check-ins."""
+
+from collections import Counter as Tally
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from prometheus_client import CollectorRegistry, Counter
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from runtelemetry.contract.record import DeliveryRecord, SinkRecord
+from runtelemetry.controller import tally
+from runtelemetry.controller.cluster import Cluster
+from runtelemetry.controller.pods import Pod
+
+MOST_NAMESPACES = 200
+MOST_REASONS = 40
+# Not "namespace", which Prometheus gives to the controller's own.
+_SINK_LABELS = ("run_namespace", "sink")
+
+
+class _Vocabulary:
+    """The first few values of a label. The rest share one."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._known: set[str] = set()
+
+    def __getitem__(self, value: str) -> str:
+        if len(self._known) < self._size:
+            self._known.add(value)
+        return value if value in self._known else "_other"
+
+
+class Metrics(Collector):
+    def __init__(self, cluster: Cluster, registry: CollectorRegistry) -> None:
+        self._cluster = cluster
+        self._namespaces = _Vocabulary(MOST_NAMESPACES)
+        self._reasons = _Vocabulary(MOST_REASONS)
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"runtelemetry_{name}", meaning, labels, registry=registry)
+
+        self.check_ins = counter("check_ins", "Check-ins, by the HTTP status of the answer.", "code")
+        self.status_writes = counter("status_writes", "Writes of status: written or failed.", "outcome")
+        self.events = counter("events", "Kubernetes Events: posted or dropped.", "outcome")
+        self._sent_bytes = counter("sent_bytes", "Bytes that agents delivered.", *_SINK_LABELS)
+        self._sent_items = counter("sent_items", "Items that agents delivered.", *_SINK_LABELS)
+        self._errors = counter("delivery_errors", "Failed attempts to deliver.", *_SINK_LABELS)
+        self._dropped_items = counter("dropped_items", "Items that agents lost.", *_SINK_LABELS)
+        self._dropped_bytes = counter("dropped_bytes", "Bytes that agents lost.", *_SINK_LABELS)
+        self._drops = counter("drops", "Items that agents lost, by cause.", "sink", "reason")
+        # A series that is born above zero shows no increase.
+        self.status_writes.labels("failed")
+        self.events.labels("dropped")
+        registry.register(self)
+
+    def count_record(self, pod: Pod, previous: DeliveryRecord | None) -> None:
+        assert pod.record
+        if previous is None and (pod.agent_started_at or pod.record.started_at) < int(
+            self._cluster.started_at
+        ):
+            return  # an earlier controller counted most of this; it is only the baseline
+        earlier = _settled(previous) if previous else {}
+        for name, sink in _settled(pod.record).items():
+            new = tally.less(sink, earlier.get(name, SinkRecord()))
+            labels = self._namespaces[pod.namespace], name
+            self._sent_bytes.labels(*labels).inc(new.sent_bytes)
+            self._sent_items.labels(*labels).inc(new.sent_items)
+            self._errors.labels(*labels).inc(new.errors)
+            self._dropped_items.labels(*labels).inc(sum(each.count for each in new.dropped))
+            self._dropped_bytes.labels(*labels).inc(sum(each.bytes for each in new.dropped))
+            for each in new.dropped:
+                self._drops.labels(name, self._reasons[each.reason]).inc(each.count)
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        moment = self._cluster.moment()
+        pods: Tally[tuple[str, ...]] = Tally()
+        sinks: defaultdict[tuple[str, ...], list[SinkRecord]] = defaultdict(list)
+        for pod in list(self._cluster.pods.values()):
+            if pod.settings:
+                namespace = self._namespaces[pod.namespace]
+                pods.update((namespace, state) for state in pod.counted_as(moment) if state != "total")
+                for name, sink in pod.sinks.items() if pod.outcome == "running" else ():
+                    sinks[namespace, name].append(sink)
+        objects: Tally[tuple[str, ...]] = Tally()
+        uninjected: Tally[tuple[str, ...]] = Tally()
+        for subject in list(self._cluster.subjects.values()):
+            if subject.stored:
+                ready = (each.status for each in subject.reported.conditions if each.type == "Ready")
+                objects[subject.key.kind, next(ready, "Unknown")] += 1
+                uninjected[(subject.key.kind,)] += subject.reported.uninjected.count
+        yield _gauge(
+            "pods", "Injected pods. A pod can be in several states.", ("run_namespace", "state"), pods
+        )
+        yield _gauge("resources", "Our two kinds, by their Ready condition.", ("kind", "ready"), objects)
+        yield _gauge(
+            "uninjected_pods", "Pods that missed injection, by what covers them.", ("kind",), uninjected
+        )
+        lag = {labels: max(sink.lag_seconds for sink in group) for labels, group in sinks.items()}
+        yield _gauge("lag_seconds", "How long the oldest pending data has waited.", _SINK_LABELS, lag)
+        pending = {labels: sum(sink.pending_bytes for sink in group) for labels, group in sinks.items()}
+        yield _gauge("pending_bytes", "Bytes that running pods have yet to deliver.", _SINK_LABELS, pending)
+        failing = {labels: sum(sink.state == "failing" for sink in group) for labels, group in sinks.items()}
+        yield _gauge("failing_pods", "Running pods whose sink is failing.", _SINK_LABELS, failing)
+
+
+def _settled(record: DeliveryRecord) -> tally.Sinks:
+    return {name: tally.closed(sink) for name, sink in record.sinks.items()} if record.final else record.sinks
+
+
+def _gauge(
+    name: str, meaning: str, labels: tuple[str, ...], values: Mapping[tuple[str, ...], float]
+) -> GaugeMetricFamily:
+    gauge = GaugeMetricFamily(f"runtelemetry_{name}", meaning, labels=labels)
+    for label_values, value in values.items():
+        gauge.add_metric(label_values, value)
+    return gauge

@@ -1,0 +1,203 @@
+"""One run: its pods, and the sums of those that are gone.
+
+A pod is counted either as itself or in the sums, never in both. Status keeps the two shares apart, so a
+restarted controller takes the sums from there and the rest from the pods.
+"""
+
+import posixpath
+from collections import Counter
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any, Self
+
+from msgspec.structs import replace
+
+from runtelemetry.api.status import Departed, Failure, PodCounts, RunStatus
+from runtelemetry.contract.record import SinkRecord
+from runtelemetry.contract.settings import Identity, Settings, Storage
+from runtelemetry.controller import tally
+from runtelemetry.controller.pods import FIRST_CHECK_IN_SECONDS, Moment, Pod
+from runtelemetry.controller.verdict import judge
+from runtelemetry.stores import layout
+
+
+class Run:
+    def __init__(self) -> None:
+        self.pods: dict[str, Pod] = {}
+        self._gone_counts: Counter[str] = Counter()
+        self._gone_sinks: tally.Sinks = {}
+        self._last: RunStatus | None = None
+        self._stored: RunStatus | None = None  # until it has been squared with the pods that remain
+
+    def resume(self, stored: RunStatus) -> Self:
+        """Carry on from what an earlier controller reported."""
+        departed = stored.departed or Departed()
+        self._gone_counts = Counter(dict(departed.pods))
+        self._gone_sinks = tally.from_status(departed.sinks)
+        self._last = self._stored = stored
+        return self
+
+    def retire(self, pods: Iterable[Pod], moment: Moment) -> None:
+        """Move deleted pods into the sums."""
+        if self._stored:
+            self._square(self._stored, moment)
+        self.report(moment)  # keeps the times and the first failure
+        for pod in pods:
+            del self.pods[pod.uid]
+            self._gone_counts.update(pod.counted_as(moment))
+            self._gone_sinks = tally.add_sinks([self._gone_sinks, pod.sinks])
+
+    def report(self, moment: Moment) -> RunStatus | None:
+        """None for a run of which no pod ever started."""
+        if stored := self._stored:
+            # Until they check in, the pods' share of the sums is unknown, so the old report stands.
+            if any(map(_is_unheard, self._survivors(stored))) and moment.listened < FIRST_CHECK_IN_SECONDS:
+                return stored
+            self._square(stored, moment)
+        pods = [pod for pod in self.pods.values() if pod.outcome != "unstarted"]
+        if not pods and not self._gone_counts["total"]:
+            return None
+        self._last = self._sum_up(sorted(pods, key=lambda pod: (pod.created_at, pod.name)), moment)
+        return self._last
+
+    def _survivors(self, stored: RunStatus) -> list[Pod]:
+        newest = stored.last_pod_created_at.timestamp()
+        return [pod for pod in self.pods.values() if pod.created_at <= newest and pod.outcome != "unstarted"]
+
+    def _square(self, stored: RunStatus, moment: Moment) -> None:
+        """Account for the pods that were deleted while no controller ran."""
+        self._stored = None
+        survivors = self._survivors(stored)
+        missing = Counter(dict(stored.pods)) - self._gone_counts - count(survivors, moment)
+        if not missing["total"]:
+            return
+        complete = min(missing["complete"], missing["total"])
+        unfinished = max(missing["total"] - complete - missing["incomplete"], 0)
+        self._gone_counts.update(
+            total=missing["total"],
+            complete=complete,
+            incomplete=missing["total"] - complete,
+            vanished=missing["vanished"] + unfinished,
+            wrote_nothing=missing["wrote_nothing"],
+            failed=missing["failed"],
+        )
+        whole = tally.from_status(stored.sinks)
+        if not survivors:
+            self._gone_sinks = {name: tally.closed(sink) for name, sink in whole.items()}
+        elif not any(map(_is_unheard, survivors)):
+            # The survivors have sent more since, so this errs low.
+            known = tally.add_sinks([self._gone_sinks, *(pod.sinks for pod in survivors)])
+            rest = {name: tally.less(sink, known.get(name, SinkRecord())) for name, sink in whole.items()}
+            self._gone_sinks = tally.add_sinks([self._gone_sinks, rest])
+
+    def _sum_up(self, pods: list[Pod], moment: Moment) -> RunStatus:
+        deleted = [pod for pod in pods if pod.deleted_at is not None]
+        gone_counts = self._gone_counts + count(deleted, moment)
+        gone_sinks = tally.add_sinks([self._gone_sinks, *(pod.sinks for pod in deleted)])
+        present = [pod for pod in pods if pod.deleted_at is None]
+        counts = PodCounts(**(gone_counts + count(present, moment)))
+        sinks = tally.to_status(_with_present_health([*(pod.sinks for pod in present), gone_sinks], present))
+        state, message = judge(counts, sinks, _watched_paths(pods))
+        last = self._last
+        notes = [note for pod in pods if pod.record for note in pod.record.notes]
+        failures = [*filter(None, map(_failure, pods)), *filter(None, [last.first_failure if last else None])]
+        created = [whole_second(pod.created_at) for pod in pods]
+        created += [last.started_at, last.last_pod_created_at] if last else []
+        ends = [whole_second(pod.ended_at) for pod in pods if pod.ended_at is not None]
+        ends += [last.ended_at] if last and last.ended_at else []
+        return RunStatus(
+            **(_describe(pods[-1]) if pods or not last else _description_in(last)),
+            state=state,
+            message=message,
+            link=next((sink.location for sink in sinks if sink.name == "vertex"), ""),
+            started_at=min(created),
+            last_pod_created_at=max(created),
+            ended_at=None
+            if counts.pending or counts.running
+            else max(ends, default=whole_second(moment.now)),
+            pods=counts,
+            sinks=sinks,
+            first_failure=min(failures, key=lambda failure: failure.at, default=None),
+            notes=list(tally.few(notes or (last.notes if last and not present else ()))),
+            departed=Departed(pods=PodCounts(**gone_counts), sinks=tally.to_status(gone_sinks))
+            if gone_counts["total"]
+            else None,
+        )
+
+
+def count(pods: Iterable[Pod], moment: Moment) -> Counter[str]:
+    return Counter(field for pod in pods for field in pod.counted_as(moment))
+
+
+def _is_unheard(pod: Pod) -> bool:
+    return pod.outcome == "running" and pod.record is None
+
+
+def _with_present_health(parts: list[tally.Sinks], present: list[Pod]) -> tally.Sinks:
+    """A pod that ended while a sink was failing must not make its successors look ill."""
+    sinks = dict(tally.add_sinks(parts))
+    running = [pod.sinks for pod in present if pod.outcome == "running"]
+    for name, sink in sinks.items():
+        if sink.state == "failing" and running:
+            state = tally.worst_state(each[name] for each in running if name in each)
+            sinks[name] = sink if state == "failing" else replace(sink, state=state, last_error="")
+    return sinks
+
+
+def whole_second(seconds: float) -> datetime:
+    return datetime.fromtimestamp(int(seconds), UTC)
+
+
+def _watched_paths(pods: list[Pod]) -> tuple[str, ...]:
+    return next((pod.settings.paths for pod in pods if pod.settings), ())
+
+
+def _describe(pod: Pod) -> dict[str, Any]:
+    assert pod.settings
+    identity, storage = pod.settings.identity, pod.settings.storage
+    return {
+        "name": identity.run_name,
+        "namespace": pod.namespace,
+        "kind": identity.kind,
+        "location": run_location(storage, identity) if storage else "",
+        "endpoint": storage.endpoint if storage else "",
+        "console": pod.admission.console if pod.admission else "Off",
+    }
+
+
+def _description_in(report: RunStatus) -> dict[str, Any]:
+    return report.model_dump(
+        include={"name", "namespace", "kind", "location", "endpoint", "console"}, by_alias=False
+    )
+
+
+def run_location(storage: Storage, identity: Identity) -> str:
+    """The deepest folder that holds every rank and attempt: what a pod's folder shares with a sibling's."""
+    sibling = replace(
+        identity, rank=f"{identity.rank}x", attempt=identity.attempt + 1, pod=f"{identity.pod}x"
+    )
+    folders = [layout.pod_folder(storage, each) for each in (identity, sibling)]
+    return posixpath.join(layout.store_url(storage, identity), posixpath.commonpath(folders)).rstrip("/")
+
+
+def _failure(pod: Pod) -> Failure | None:
+    if pod.settings is None or (ended := pod.failure) is None:
+        return None
+    identity = pod.settings.identity
+    return Failure(
+        rank=str(identity.rank),
+        pod=pod.name,
+        attempt=identity.attempt,
+        container=pod.settings.container,
+        exit_code=ended.code,
+        reason=ended.reason,
+        at=datetime.fromtimestamp(ended.at, UTC),
+        console_archive=_console_archive(pod.settings),
+    )
+
+
+def _console_archive(settings: Settings) -> str:
+    storage, identity = settings.storage, settings.identity
+    if storage is None or settings.console is None:
+        return ""
+    return posixpath.join(layout.store_url(storage, identity), layout.console_folder(storage, identity))

@@ -1,0 +1,147 @@
+"""A RunTelemetry or a policy, with everything that its status is made from."""
+
+import asyncio
+import math
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from runtelemetry import kube
+from runtelemetry.api.base import InvalidResourceError
+from runtelemetry.api.policy import ClusterTelemetryPolicy
+from runtelemetry.api.resource import RunTelemetry
+from runtelemetry.api.status import PolicyStatus, RunStatus, RunTelemetryStatus, Status
+from runtelemetry.contract.admission import Notice
+from runtelemetry.controller.pods import Body, Pod
+from runtelemetry.controller.runs import Run
+from runtelemetry.vertex.provisioning import Outcome, Progress
+
+RunKey = tuple[str, str]  # namespace and run name
+
+
+class Key(NamedTuple):
+    namespace: str  # empty for a policy
+    name: str
+
+    @property
+    def is_policy(self) -> bool:
+        return not self.namespace
+
+    @property
+    def kind(self) -> str:
+        return "ClusterTelemetryPolicy" if self.is_policy else "RunTelemetry"
+
+    @property
+    def path(self) -> str:
+        return f"{kube.POLICIES_PATH if self.is_policy else kube.resources_path(self.namespace)}/{self.name}"
+
+
+def key_of(body: Body) -> Key:
+    return Key(body["metadata"].get("namespace", ""), body["metadata"]["name"])
+
+
+def run_key(run: RunStatus) -> RunKey:
+    return run.namespace, run.name
+
+
+@dataclass
+class Findings:
+    """What admission did to a subject's pods, or failed to do."""
+
+    affected: int = 0
+    uninjected: list[str] = field(default_factory=list)
+    notices: Counter[Notice] = field(default_factory=Counter)
+    examples: dict[Notice, str] = field(default_factory=dict)
+
+    def add(self, pod: str, notices: list[Notice], uninjected: bool) -> None:
+        self.affected += 1
+        self.uninjected += [pod] * uninjected
+        self.notices.update(notices)
+        for notice in notices:
+            self.examples[notice] = min(pod, self.examples.get(notice, pod))
+
+
+@dataclass
+class Stored:
+    """The object in the API server."""
+
+    uid: str
+    generation: int = -1
+    parsed: RunTelemetry | ClusterTelemetryPolicy | None = None
+    problem: str = ""  # why it did not parse
+    finalizers: tuple[str, ...] = ()
+    deleting: bool = False
+    status: Body | None = None
+
+
+class Subject:
+    """It exists from the moment that a pod names it, which may be before the object does."""
+
+    def __init__(self, key: Key) -> None:
+        self.key = key
+        self.stored: Stored | None = None
+        self.pods: dict[str, Pod] = {}
+        self.runs: dict[RunKey, Run] = {}
+        self.swept = Findings()  # about pods that the watch does not show
+        self.vertex: Outcome | None = None
+        self.progress = Progress()
+        self.reported = Status()  # the last status that was written
+        self.run_phases: dict[RunKey, str] = {}  # as last announced in Events
+        self.reported_at = -math.inf
+        self.is_urgent = True
+        self.writing = asyncio.Lock()
+
+    def store(self, body: Body) -> bool:
+        """Take in the object. Returns whether its spec is new."""
+        metadata = body["metadata"]
+        if self.stored is None or self.stored.uid != metadata["uid"]:
+            self.stored = Stored(metadata["uid"])
+            self._resume(body.get("status", {}))
+        stored = self.stored
+        stored.status = body.get("status")
+        stored.finalizers = tuple(metadata.get("finalizers", ()))
+        stored.deleting = "deletionTimestamp" in metadata
+        if metadata["generation"] <= stored.generation:
+            return False
+        stored.generation = metadata["generation"]
+        try:
+            kind = ClusterTelemetryPolicy if self.key.is_policy else RunTelemetry
+            stored.parsed, stored.problem = kind.parse(body), ""
+        except InvalidResourceError as error:
+            stored.parsed, stored.problem = None, str(error)
+        self.is_urgent = True
+        return True
+
+    def _resume(self, status: Body) -> None:
+        self.reported, self.vertex, self.progress = Status(), None, Progress()
+        with suppress(ValidationError):  # someone else's edit; the next write replaces it
+            self.reported = (PolicyStatus if self.key.is_policy else RunTelemetryStatus).model_validate(
+                status
+            )
+        for run in self.reported.runs:
+            self.runs.setdefault(run_key(run), Run().resume(run))
+        if isinstance(self.reported, RunTelemetryStatus) and (vertex := self.reported.vertex):
+            self.progress = Progress(vertex.tensorboard, vertex.operation, vertex.requested_at)
+
+    def owns(self, pod: Pod) -> bool:
+        """A policy reports the runs only of pods that have no RunTelemetry to do so."""
+        return not (self.key.is_policy and pod.resource)
+
+    def concerns(self, resource: str, notices: Iterable[Notice]) -> list[Notice]:
+        """Of the notices about a pod, whose RunTelemetry is `resource`, those that belong in this status."""
+        if not self.key.is_policy:
+            return list(notices)
+        return [each for each in notices if each.policy == self.key.name or not (each.policy or resource)]
+
+    def run_of(self, pod: Pod) -> Run | None:
+        if pod.settings is None or not self.owns(pod):
+            return None
+        return self.runs.setdefault((pod.namespace, pod.settings.identity.run_name), Run())
+
+    def forget_unlisted_runs(self) -> None:
+        listed = set(map(run_key, self.reported.runs)) if self.stored else set()
+        self.runs = {key: run for key, run in self.runs.items() if run.pods or key in listed}

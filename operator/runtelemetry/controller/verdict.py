@@ -1,0 +1,73 @@
+"""A run's state, and in words what is wrong with it and what to do next."""
+
+from collections.abc import Iterator, Sequence
+
+from runtelemetry.api.status import PodCounts, RunState, SinkStatus
+from runtelemetry.contract import names
+from runtelemetry.controller.tally import UNDELIVERED
+
+_STORAGE_REMEDY = "check spec.storage and the pod's access to the bucket"
+_REMEDIES = {
+    "vertex": "check spec.vertex, the project's quota and the pod's Vertex AI role",
+    "cloudLogging": "check spec.cloudLogging, the project's quota and the pod's Logs Writer role",
+}
+
+
+def judge(pods: PodCounts, sinks: Sequence[SinkStatus], paths: Sequence[str]) -> tuple[RunState, str]:
+    problems = [*_sink_problems(sinks, pods), *_pod_problems(pods)]
+    state: RunState
+    if not (pods.pending or pods.running):
+        state = "Incomplete" if pods.incomplete else "Complete"
+    elif problems:
+        state = "Degraded"
+    else:
+        state = "Pending" if pods.pending == pods.total else "Running"
+    if wrote_nothing(pods):
+        problems.append(
+            f"Nothing was written to {', '.join(paths) or 'the watched paths'}: the trainer may be logging"
+            " to its working directory (runs/, lightning_logs/, its output folder) or straight to a bucket;"
+            " point it at $RUNTELEMETRY_DIR, or add its folder to spec.paths."
+        )
+    return state, " ".join(problems)
+
+
+def wrote_nothing(pods: PodCounts) -> bool:
+    """Often only one rank writes, so it takes all of them."""
+    return 0 < pods.wrote_nothing == pods.total - pods.pending
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _sink_problems(sinks: Sequence[SinkStatus], pods: PodCounts) -> Iterator[str]:
+    for sink in sinks:
+        if sink.state == "failing" and (pods.running or pods.incomplete):
+            remedy = _REMEDIES.get(sink.name, _STORAGE_REMEDY)
+            cause = f" ({sink.last_error})" if sink.last_error else ""
+            yield f"The {sink.name} sink {'is' if pods.running else 'was'} failing{cause}: {remedy}."
+        elif any(loss.reason == UNDELIVERED for loss in sink.dropped):
+            yield (
+                f"The {sink.name} sink had data left when a pod ended:"
+                " raise terminationGracePeriodSeconds to give it time."
+            )
+        if reasons := [loss.reason for loss in sink.dropped if loss.reason != UNDELIVERED]:
+            yield f"The {sink.name} sink dropped data ({', '.join(reasons)})."
+
+
+def _pod_problems(pods: PodCounts) -> Iterator[str]:
+    if pods.vanished:
+        yield (
+            f"{plural(pods.vanished, 'pod')} ended with no final record, so the last data may be missing:"
+            " look for an eviction or a lost node."
+        )
+    if pods.never_checked_in:
+        yield (
+            f"{plural(pods.never_checked_in, 'pod')} never checked in, but may still be uploading:"
+            f" let pods reach the controller's Service, and read their {names.AGENT_CONTAINER} log."
+        )
+    if pods.silent:
+        yield (
+            f"{plural(pods.silent, 'pod')} stopped checking in:"
+            f" look at the node, and at the log of the {names.AGENT_CONTAINER} container."
+        )
