@@ -37,7 +37,8 @@ def loss(generator):
 def logged(step, generator):
     level = generator.choice(["INFO", "INFO", "DEBUG"])
     source = generator.choice(["data.loader", "trainer", "torch.distributed", "checkpoint"])
-    return f"2027-01-02 11:00:00,{step % 1000:03} {level} {source}: read {step} rows in {loss(generator)} ms\n".encode()
+    message = f"read {step} rows in {loss(generator)} ms"
+    return f"2027-01-02 11:00:00,{step % 1000:03} {level} {source}: {message}\n".encode()
 
 
 def unrepeated(step, generator):
@@ -58,7 +59,7 @@ def own_step(step, generator):
 
 
 def mixed(step, generator):
-    """A third step lines, a third log lines, a quarter frames, 5% text that never repeats, and some alarms."""
+    """A third each of step and log lines, a quarter frames, 5% text that never repeats, 1% alarms."""
     draw = generator.random()
     if draw < 0.001:
         return console.TRACEBACK
@@ -104,10 +105,10 @@ def throughput_rows(folder, scale):
         rate = lines / min(run.cpu_seconds for run in runs)
         peaks += [run.peak_mib for run in runs]
         yield Row(
-            f"The relay on {name}, with the archive on",
+            f"The relay, archiving: {name}",
             rate,
             "lines per CPU-second",
-            {"a regular expression for each line": lines / (4 * scale) / peer.cpu_seconds},
+            {"a bare loop of two regular expressions": lines / (4 * scale) / peer.cpu_seconds},
             *(("at least 1,000,000", rate >= 1e6) if make_line is mixed else ()),
             note=f"{path.stat().st_size * 4 * scale / lines:.0f} bytes a line",
         )

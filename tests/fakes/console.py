@@ -3,8 +3,9 @@
 
 def maxtext(step, loss="2.345"):
     return (
-        f"I0102 11:00:{step % 60:02d}.123456 1403 metric_logger.py:221] completed step: {step}, seconds: 1.234, "
-        f"TFLOP/s/device: 150.100, Tokens/s/device: 3300.000, total_weights: 65536, loss: {loss}\n"
+        f"I0102 11:00:{step % 60:02d}.123456 1403 metric_logger.py:221] completed step: {step}, "
+        f"seconds: 1.234, TFLOP/s/device: 150.100, Tokens/s/device: 3300.000, "
+        f"total_weights: 65536, loss: {loss}\n"
     ).encode()
 
 
@@ -16,13 +17,13 @@ def composer(step, loss="2.345"):
 
 
 def hugging_face(step, loss="2.345"):
-    return f"{{'loss': '{loss}', 'grad_norm': '1.146', 'learning_rate': '1.6e-05', 'epoch': '{step}'}}\n".encode()
+    return f"{{'loss': '{loss}', 'grad_norm': '1.1', 'learning_rate': '1e-05', 'epoch': '{step}'}}\n".encode()
 
 
 def torchtitan(step, loss="2.345", rank=0):
     return (
         f"[rank{rank}]:[titan] 2027-01-02 11:00:00,123 - root - INFO - \x1b[31mstep: {step:2}  "
-        f"\x1b[32mloss: {loss:>8}  \x1b[36mmemory: 40.10GiB(50.65%)  \x1b[34mtps: 6,100  mfu: 35.71%\x1b[39m\n"
+        f"\x1b[32mloss: {loss:>8}  \x1b[36mmemory: 40.10GiB(50.65%)  \x1b[34mtps: 6,100\x1b[39m\n"
     ).encode()
 
 
@@ -36,7 +37,7 @@ def megatron(step, loss="2.345"):
 
 
 def ray(step, loss="2.345"):
-    return f"(RayTrainWorker pid=412) Reporting training result {step}: {{'loss': {loss}}} from rank 0\n".encode()
+    return f"(RayTrainWorker pid=412) Reporting training result {step}: {{'loss': {loss}}}\n".encode()
 
 
 def lightning(step, loss="2.345", total=300):

@@ -104,7 +104,7 @@ def test_descriptors_are_inherited_and_not_kept(relay):
     assert_invisible(relay, ["ls", "/proc/self/fd"], pass_fds=[writer])
     relay.start(python(f"import os; os.close({writer}); input()"), pass_fds=[writer])
     os.close(writer)
-    with open(reader, "rb") as file:
+    with os.fdopen(reader, "rb") as file:
         assert file.read() == b""
 
 
@@ -129,15 +129,25 @@ def test_a_command_that_cannot_run(relay):
     "number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGTSTP, signal.SIGRTMIN]
 )
 def test_signals_are_forwarded(relay, number):
-    code = f"import signal as s; s.pthread_sigmask(s.SIG_BLOCK, [{number}]); print(); s.sigwait([{number}]); print(7)"
+    code = f"""
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [{number}])
+print("ready")
+signal.sigwait([{number}])
+print("told")
+"""
     process = relay.start(python(code))
     process.stdout.readline()
     process.send_signal(number)
-    assert (process.stdout.read(), process.wait()) == (b"7\n", 0)
+    assert (process.stdout.read(), process.wait()) == (b"told\n", 0)
 
 
 def test_signals_get_through_while_nobody_reads_our_output(relay, tmp_path):
-    code = f"import os, signal\nsignal.signal(15, lambda *_: os.mkdir('{tmp_path}/told'))\nwhile 1: print('x' * 999)"
+    code = f"""
+import os, signal
+signal.signal(signal.SIGTERM, lambda *_: os.makedirs("{tmp_path}/told", exist_ok=True))
+while True: print("x" * 999)
+"""
     process = relay.start(python(code), Console())
     wait_for(lambda: "pipe_write" in Path(f"/proc/{process.pid}/wchan").read_text(), "a blocked relay")
     process.terminate()
@@ -159,7 +169,7 @@ def test_a_slow_non_blocking_reader_loses_nothing(relay):
     os.set_blocking(writer, False)
     relay.start(["seq", "200000"], Console(), stdout=writer)
     os.close(writer)
-    with open(reader, "rb", buffering=64) as file:
+    with os.fdopen(reader, "rb", buffering=64) as file:
         assert [int(line) for line in file] == list(range(1, 200_001))
 
 
@@ -194,7 +204,7 @@ print(len(s.sigpending()))
         preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
         **streams,
     )
-    with open(keyboard, "r+b", buffering=0) as screen, open(terminal):
+    with os.fdopen(keyboard, "r+b", buffering=0) as screen, os.fdopen(terminal):
         assert screen.readline() == b"True 123\r\n"
         screen.write(b"\x03")
         assert screen.readline().replace(b"^C", b"") == b"0\r\n"
@@ -308,15 +318,15 @@ def test_a_pattern_that_would_stall_the_trainer_is_dropped(relay, pattern):
 
 TQDM_LOOPS = {
     "postfix": "bar = tqdm(range(300), mininterval=0)\nfor i in bar: bar.set_postfix(loss=i / 7)",
-    "nested": "for i in tqdm(range(300), mininterval=0):\n for j in tqdm(range(3), mininterval=0, leave=False): pass",
-    "described": "bar = tqdm(range(300), ascii=True)\nfor i in bar: bar.set_description(f'file {chr(65 + i % 26)}')",
+    "nested": "for i in trange(300, mininterval=0):\n for j in trange(3, mininterval=0, leave=False): pass",
+    "described": "bar = trange(300, ascii=True)\nfor i in bar: bar.set_description(chr(65 + i % 26))",
     "no total": "for i in tqdm(iter(range(300)), mininterval=0): pass",
 }
 
 
 @pytest.mark.parametrize("loop", TQDM_LOOPS)
 def test_real_tqdm(relay, loop):
-    result = relay.run([sys.executable, "-c", f"from tqdm import tqdm\n{TQDM_LOOPS[loop]}"])
+    result = relay.run([sys.executable, "-c", f"from tqdm import tqdm, trange\n{TQDM_LOOPS[loop]}"])
     *frames, summary = result.stderr.decode().split("\n")[:-1]
     assert len(frames) <= 4 < 300 < relay.spooled().count(b"\r")
     assert any("300/300" in frame or frame.startswith("300it") for frame in frames)

@@ -1,0 +1,18 @@
+apiVersion: runtelemetry.dev/v1alpha1
+kind: RunTelemetry
+metadata:
+  name: maxtext
+spec:
+  selector:
+    matchLabels: {xpk.google.com/workload: llama} # XPK puts the workload's name on its pods.
+  storage:
+    url: gs://my-bucket/telemetry # for the whole console, and the delivery records
+  vertex:
+    project: my-project
+    region: us-central1
+    source: gs://my-bucket/out/llama/tensorboard # MaxText writes straight to the bucket.
+  cloudLogging:
+    project: my-project
+    logName: "goodput_{run_name}" # Orbax's checkpoint records, where ml-goodput-measurement looks for them
+  console:
+    logInterval: 100
