@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import urlencode
 
-from google.longrunning import operations_pb2
+from google.longrunning import operations_pb2  # type: ignore[import-untyped]
 
 from runtelemetry.contract.names import VERTEX_ENDPOINT_VARIABLE
 from runtelemetry.google_api import open_channel
@@ -52,7 +52,7 @@ class Api:
         resource = body
         for field in routed_by.split("."):
             resource = getattr(resource, field)
-        stub = self._channel.unary_unary(f"/{service}/{method}")
+        stub: Any = self._channel.unary_unary(f"/{service}/{method}")
         routing = ("x-goog-request-params", urlencode({routed_by: resource}, safe="/"))
         answer = stub(body.SerializeToString(), timeout=timeout, metadata=(routing,))
         return reply and _message_class(reply).FromString(answer)

@@ -3,17 +3,16 @@
 import hashlib
 import re
 
-# A run's entry on the Experiments page is "EXPERIMENT-RUN-tb-run", and may have 128 characters.
-MAX_ID = 60
+MAX_ID = 128
 _REGION = re.compile(r"[a-z]{2,20}-[a-z]{2,20}[0-9]{1,2}")
 
 
-def resource_id(name: str) -> str:
+def resource_id(name: str, limit: int = MAX_ID) -> str:
     """A valid name stays as it is. Others get a hash, so that `a_b` and `a.b` stay apart."""
-    if len(name) <= MAX_ID and re.fullmatch(r"[a-z0-9][a-z0-9-]*", name):
+    if len(name) <= limit and re.fullmatch(r"[a-z0-9][a-z0-9-]*", name):
         return name
     suffix = digest(name)[:10]
-    slug = re.sub(r"[^a-z0-9]+", "-", name.lower())[: MAX_ID - len(suffix) - 1]
+    slug = re.sub(r"[^a-z0-9]+", "-", name.lower())[: limit - len(suffix) - 1]
     return f"{slug.strip('-')}-{suffix}".lstrip("-")
 
 

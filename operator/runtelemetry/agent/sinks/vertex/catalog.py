@@ -1,0 +1,110 @@
+"""The experiment, its runs and their series: created in batches, or adopted where they exist."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from runtelemetry.agent.sinks.vertex.calls import Calls, DuplicateError, RejectedError, VertexError
+from runtelemetry.agent.sinks.vertex.points import Series
+from runtelemetry.vertex import ids
+from runtelemetry.vertex.api import pages
+
+MAX_BATCH = 1000
+# With this label, the console shows the experiment once and not also as a bare TensorBoard experiment.
+_LABELS = {"vertex_tensorboard_experiment_source": "vertex_experiment"}
+T = TypeVar("T")
+
+
+class Catalog:
+    """What one instance is known to hold. After a GoneError, make a new one."""
+
+    def __init__(self, calls: Calls, instance: str, experiment: str) -> None:
+        self._calls = calls
+        found = calls.call("GetTensorboard", name=instance)
+        self.blob_prefix: str = found.blob_storage_path_prefix
+        self.experiment = f"{found.name}/experiments/{ids.resource_id(experiment)}"
+        self.runs: dict[str, str] = {}  # full names, by display name
+        self._series: dict[tuple[str, str], tuple[str, int] | None] = {}  # id and value type; None if refused
+        with suppress(DuplicateError):
+            calls.call(
+                "CreateTensorboardExperiment",
+                parent=found.name,
+                tensorboard_experiment_id=ids.last_part(self.experiment),
+                tensorboard_experiment={"display_name": experiment[: ids.MAX_ID], "labels": _LABELS},
+            )
+
+    def prepare(self, series: list[Series]) -> None:
+        for runs in _batches(dict.fromkeys(each.run for each in series if each.run not in self.runs)):
+            self._create_runs(runs)
+        for batch in _batches(self._unknown(series)):
+            self._create_series(batch)
+
+    def series_id(self, series: Series) -> str | None:
+        """None if Vertex AI refuses the series, or has one of that name that holds another type."""
+        found = self._series[self.runs[series.run], series.tag]
+        return found[0] if found and found[1] == series.kind.value_type else None
+
+    def _create_runs(self, runs: list[str]) -> None:
+        names = {run: f"{self.experiment}/runs/{ids.resource_id(run)}" for run in runs}
+        requests = [
+            {
+                "parent": self.experiment,
+                "tensorboard_run_id": ids.last_part(name),
+                "tensorboard_run": {"display_name": run},
+            }
+            for run, name in names.items()
+        ]
+        try:
+            self._calls.call("BatchCreateTensorboardRuns", parent=self.experiment, requests=requests)
+        except DuplicateError:
+            # One that exists may have kept the others from being made.
+            for run in runs if len(runs) > 1 else ():
+                self._create_runs([run])
+        self.runs.update(names)
+
+    def _create_series(self, series: list[Series]) -> None:
+        if not (series := self._unknown(series)):
+            return
+        requests = [self._request_for(each) for each in series]
+        try:
+            reply = self._calls.call(
+                "BatchCreateTensorboardTimeSeries", parent=self.experiment, requests=requests
+            )
+        except DuplicateError as error:
+            for run in {self.runs[each.run] for each in series}:
+                for page in pages(self._calls.call, "ListTensorboardTimeSeries", run):
+                    self._adopt(page.tensorboard_time_series)
+            if len(self._unknown(series)) == len(series):
+                raise VertexError(f"a series is said to exist, but is not listed yet. {error}") from error
+            self._create_series(series)
+        except RejectedError:
+            if len(series) == 1:
+                self._series[self.runs[series[0].run], series[0].tag] = None
+            else:
+                self._create_series(series[: len(series) // 2])
+                self._create_series(series[len(series) // 2 :])
+        else:
+            self._adopt(reply.tensorboard_time_series)
+
+    def _request_for(self, series: Series) -> dict[str, Any]:
+        resource = {
+            "display_name": series.tag,
+            "value_type": series.kind.value_type,
+            "plugin_name": series.kind.plugin,
+            "plugin_data": series.kind.plugin_data,
+        }
+        return {"parent": self.runs[series.run], "tensorboard_time_series": resource}
+
+    def _adopt(self, resources: Iterable[Any]) -> None:
+        for resource in resources:
+            *_, run_id, _, series_id = resource.name.split("/")
+            key = f"{self.experiment}/runs/{run_id}", resource.display_name
+            self._series[key] = series_id, resource.value_type
+
+    def _unknown(self, series: list[Series]) -> list[Series]:
+        return [each for each in series if (self.runs[each.run], each.tag) not in self._series]
+
+
+def _batches(items: Iterable[T]) -> Iterator[list[T]]:
+    items = list(items)
+    return (items[start : start + MAX_BATCH] for start in range(0, len(items), MAX_BATCH))

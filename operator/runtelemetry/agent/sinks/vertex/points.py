@@ -1,0 +1,55 @@
+"""Points on their way out, grouped as Vertex AI stores them."""
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import msgspec
+
+from runtelemetry.stores import Store
+
+MAX_POINTS = 5000  # in one request
+Timestamp = tuple[int, int]  # seconds and nanoseconds
+
+
+class ValueType(enum.IntEnum):
+    """TensorBoard's data classes and Vertex AI's value types have the same numbers."""
+
+    NONE = 0  # Vertex AI has no place for it
+    SCALAR = 1
+    TENSOR = 2
+    BLOB_SEQUENCE = 3
+
+
+class Kind(msgspec.Struct, frozen=True, array_like=True):
+    """What a tag's first point says about it. Some writers do not say it again."""
+
+    value_type: ValueType
+    plugin: str
+    plugin_data: bytes = b""
+
+
+class Blob(NamedTuple):
+    id: str
+    store_at: Callable[[Store, str], bool]  # false if it is no longer to be had
+
+
+@dataclass(slots=True)
+class Series:
+    run: str
+    tag: str
+    kind: Kind
+    # By step, so that a repeated step replaces the earlier one. A value is a float, a serialized tensor,
+    # or a list of Blobs.
+    points: dict[int, tuple[Timestamp, Any]] = field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        return f"{self.run}: {self.tag}"
+
+
+def timestamp(seconds: float) -> Timestamp:
+    if not 0 < seconds < 253_402_300_800:  # the year 10000
+        return 0, 0
+    return int(seconds), min(round(seconds % 1 * 1e9), 999_999_999)
