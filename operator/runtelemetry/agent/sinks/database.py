@@ -4,18 +4,27 @@ import logging
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 log = logging.getLogger(__name__)
 
-# Exclusive locking lets the write-ahead log work on a network file system too.
-_SETUP = """
-    PRAGMA locking_mode = EXCLUSIVE;
-    PRAGMA journal_mode = WAL;
-    PRAGMA synchronous = NORMAL;
-    PRAGMA cache_size = -512;
-"""
+# This survives a kill of the agent. It does not wait for the disk, which the trainer may be keeping busy.
+_SETUP = "PRAGMA journal_mode = PERSIST; PRAGMA synchronous = OFF; PRAGMA cache_size = -512;"
+
+
+def _remove_if_damaged(path: Path) -> None:
+    """A power cut can do that. Sending again is better than never sending."""
+    try:
+        with closing(sqlite3.connect(path)) as connection:
+            if connection.execute("PRAGMA quick_check").fetchone() == ("ok",):
+                return
+    except sqlite3.OperationalError:  # the disk's fault, not the file's
+        raise
+    except sqlite3.DatabaseError:
+        pass
+    log.warning("Discarding %s, which is damaged, so some data may be sent again", path)
+    path.unlink()
 
 
 class Database:
@@ -26,7 +35,8 @@ class Database:
         self._lock = threading.RLock()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._connection = sqlite3.connect(path, timeout=1, check_same_thread=False)
+            _remove_if_damaged(path)
+            self._connection = sqlite3.connect(path, check_same_thread=False)
             self._connection.executescript(_SETUP + schema)
         except (OSError, sqlite3.DatabaseError) as error:
             self._connection = self._in_memory(error)

@@ -16,7 +16,7 @@ from runtelemetry.agent.sinks.artifacts.source import ChangedError, Source, vers
 from runtelemetry.agent.sinks.artifacts.uploader import LARGE_BYTES, Uploader
 from runtelemetry.agent.sources.files import WatchedFile, watched_file
 from runtelemetry.agent.stop import OutOfTimeError
-from runtelemetry.stores import layout, open_store
+from runtelemetry.stores import layout, pod_store
 
 SMALL_AT_ONCE, LARGE_AT_ONCE = 6, 2
 MAX_URL_BYTES = 1000  # S3 and GCS allow 1,024 for a key, and a name may yet be marked
@@ -36,9 +36,9 @@ class ArtifactsSink:
         storage, identity = context.settings.storage, context.settings.identity
         assert storage
         self._context = context
-        self._url, self._endpoint = layout.store_url(storage, identity), storage.endpoint
+        self._storage, self._url = storage, layout.store_url(storage, identity)
         self._names = Names(storage, identity)
-        self._ledger = Ledger(context.state.folder)
+        self._ledger = Ledger(context.state.folder, self._names)
         self._settling_seconds = timing.settling_seconds(context.settings.flush_seconds)
         self._small, self._large = Lane(SMALL_AT_ONCE, self._try), Lane(LARGE_AT_ONCE, self._try)
         self._setbacks: dict[str, _Setback] = {}
@@ -47,7 +47,8 @@ class ArtifactsSink:
 
     @cached_property
     def _uploader(self) -> Uploader:
-        return Uploader(open_store(self._url, self._endpoint), self._names, self._context.tally)
+        store = pod_store(self._storage, self._context.settings.identity)
+        return Uploader(store, self._names, self._context.tally)
 
     def flush(self) -> float | None:
         self._failures.clear()
@@ -87,7 +88,7 @@ class ArtifactsSink:
     def _delay(self, file: WatchedFile) -> float | None:
         """Seconds until the file is due, or None if the store has it."""
         feed, draining = self._context.feed, self._context.stop.draining
-        sent = self._ledger.get(file.name)
+        sent = self._ledger.get(file)
         if sent and sent.version == version_of(file, file.size):
             feed.done(file)
             return None
@@ -140,7 +141,7 @@ class ArtifactsSink:
             source = Source(latest if draining else file, stream, settled, lambda: self._pause(file))
             if source.size or settled:
                 self._pause(file)
-                self._ledger.put(file.name, self._uploader.send(source, self._ledger.get(file.name)))
+                self._ledger.put(file, self._uploader.send(source, self._ledger.get(file)))
         if timing.holds_lines(file):
             feed.advance(file, source.size)
         if not settled and source.size < max(file.size, 1):

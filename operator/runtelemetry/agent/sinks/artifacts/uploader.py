@@ -39,7 +39,7 @@ class Uploader:
         return timing.SHARE_IF_VERSIONS_ARE_KEPT if self._store.keeps_overwritten() else 0
 
     def send(self, source: Source, earlier: Sent | None) -> Sent:
-        if earlier is None or not earlier.owned:
+        if earlier is None or earlier.owner != self._names.owner(source.file):
             # Before the upload, so that a rewrite in between can only make the checksum fail to match.
             checksum = source.checksum(0, source.size) if timing.holds_lines(source.file) else None
             return replace(self._create(source), checksum=checksum)
@@ -66,11 +66,10 @@ class Uploader:
             except ConflictError:
                 self._met_conflict = True
                 found = self._look(key)
-        ours = found is not None and found.metadata.get(_OWNER) == owner
         if found and found.metadata.get(_VERSION) == source.version:
             self._tally.sent()
-            return replace(_as_sent(found, source), owned=ours)
-        if ours:
+            return _as_sent(found, source)
+        if found and found.metadata.get(_OWNER) == owner:
             return self._overwrite(source, key)
         sent = self._overwrite(source, marked(key, owner))
         self._tell_of_other_name("was taken by another file or pod", key, sent)
@@ -85,7 +84,7 @@ class Uploader:
             try:
                 sent = self._upload(source, fresh, create_only=True)
             except ConflictError:  # nobody else has this name, so a reply was lost
-                sent = _as_sent(Stored(fresh, source.size, ""), source)
+                sent = _as_sent(Stored(fresh, source.size, "", self._stamp(source)), source)
             self._tell_of_other_name("may not be replaced", wanted, sent)
             return sent
 
@@ -133,5 +132,5 @@ class Uploader:
 
 
 def _as_sent(stored: Stored, source: Source) -> Sent:
-    now = time.time()
-    return Sent(stored.key, source.version, source.size, stored.tag, stored.version, now, now)
+    now, owner = time.time(), stored.metadata.get(_OWNER, "")
+    return Sent(stored.key, owner, source.version, source.size, stored.tag, stored.version, now, now)

@@ -29,7 +29,7 @@ class Place(NamedTuple):
 
     cursor: Cursor
     inherited: Cursor | None = None  # the saved cursor whose content this file holds
-    overtaken: Cursor | None = None  # the file's own saved cursor, if it was truncated since
+    overtaken: Cursor | None = None  # the cursor of what had this name, if that content is nowhere now
 
 
 def live_name(name: str) -> str:
@@ -53,14 +53,14 @@ def find(sql: sqlite3.Connection, file: WatchedFile, stream: BinaryIO) -> Place:
     for saved in candidates:
         if 0 < saved.offset <= file.size and anchor_at(stream, saved.offset) == saved.anchor:
             return Place(saved._replace(name=fresh.name, inode=fresh.inode), inherited=saved)
-    own = (saved for saved in candidates if saved.offset and saved[:2] == fresh[:2])
-    return Place(fresh, overtaken=next(own, None))
+    former = (saved for saved in candidates if saved.offset and saved.name == fresh.name)
+    return Place(fresh, overtaken=next(former, None) if file.name == live_name(file.name) else None)
 
 
-def save(sql: sqlite3.Connection, cursor: Cursor, inherited: Cursor | None) -> None:
-    if inherited:
-        if inherited.inode == cursor.inode or inherited.name == cursor.name:
-            sql.execute("DELETE FROM cursors WHERE name = ? AND inode = ?", inherited[:2])
+def save(sql: sqlite3.Connection, cursor: Cursor, place: Place) -> None:
+    if former := place.inherited or place.overtaken:
+        if former.inode == cursor.inode or former.name == cursor.name:
+            sql.execute("DELETE FROM cursors WHERE name = ? AND inode = ?", former[:2])
         else:  # a copy: the original goes on, but what it had not read is now safe here
-            sql.execute("UPDATE cursors SET seen = offset WHERE name = ? AND inode = ?", inherited[:2])
+            sql.execute("UPDATE cursors SET seen = offset WHERE name = ? AND inode = ?", former[:2])
     sql.execute("REPLACE INTO cursors VALUES (?, ?, ?, ?, ?, ?)", cursor)

@@ -29,7 +29,7 @@ SCHEMA = (
 CHECKPOINT_LOG = "goodput_{run_name}"  # where MaxText has the goodput library look
 
 _SENT_AS_TEXT = "Some lines are not JSON objects that Cloud Logging can hold, so they are sent as text."
-_TRUNCATED = "A log was truncated, so any lines written just before may be missing. Rotate it by renaming."
+_TRUNCATED = "A log was truncated or replaced, so lines written just before that may be missing."
 _TOO_OLD = "Cloud Logging does not store entries older than 30 days, so older lines get the present time."
 
 
@@ -66,6 +66,8 @@ class Intake:
 
     def _read_watched(self, file: WatchedFile, stream: BinaryIO, final: bool) -> Iterator[None]:
         feed = self._context.feed
+        if os.fstat(stream.fileno()).st_ino != file.inode and not final:
+            return  # rotated since the scan: the next one shows both files
         origin = self._origin(posixpath.basename(cursors.live_name(file.name)).removesuffix(".jsonl"))
         offset = 0
         for offset in self._read(file, stream, origin, final):
@@ -109,7 +111,7 @@ class Intake:
         tally, thinner = self._context.tally, self._thinner()
 
         def save(sql: sqlite3.Connection) -> None:
-            cursors.save(sql, cursor, place.inherited)
+            cursors.save(sql, cursor, place)
             self._save_thinning(sql, thinner)
 
         self._queue.add(list(self._entries(file, origin, page, thinner)), save)

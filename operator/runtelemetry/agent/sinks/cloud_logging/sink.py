@@ -35,6 +35,7 @@ class CloudLoggingSink:
     def flush(self) -> float | None:
         pages = self._intake.pages()
         try:
+            self._send(at_least=_BATCH_ENTRIES)  # first, so that a full backlog stays as it is in an outage
             for _ in pages:
                 self._send(at_least=_BATCH_ENTRIES)
                 self._shed()

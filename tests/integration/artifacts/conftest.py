@@ -1,0 +1,92 @@
+import os
+import time
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from runtelemetry.agent.sinks import artifacts
+from runtelemetry.agent.sinks.artifacts import sink, timing
+from runtelemetry.contract.settings import ArtifactRule, Identity, Settings, Storage
+from runtelemetry.stores import open_store
+from tests.fakes.agent import Surroundings
+
+
+class Watched:
+    """A real store whose calls are listed, and can be preceded or replaced by a test's own function."""
+
+    def __init__(self, store):
+        self.real, self.calls, self.instead = store, [], {}
+
+    def __getattr__(self, method):
+        def call(*arguments, **options):
+            if method != "keeps_overwritten":
+                self.calls.append((method, *arguments))
+            return self.instead.get(method, getattr(self.real, method))(*arguments, **options)
+
+        return call
+
+    def objects(self):
+        keys = [stored.key for stored in self.real.list() if "_runtelemetry/" not in stored.key]
+        return {key: self.real.get(key) for key in keys}
+
+
+class Pod:
+    def __init__(self, folder, store, storage, identity):
+        self.folder, self.store = folder / "telemetry", store
+        self.folder.mkdir(parents=True)
+        self.settings = Settings(
+            identity, (str(self.folder),), ("*.ckpt",), storage=storage, state_dir=str(folder / "state")
+        )
+        self.restart()
+
+    def restart(self, **changes):
+        self.settings = replace(self.settings, **changes)
+        self.surroundings = Surroundings(self.settings, "artifacts")
+        self.sink = artifacts.create(self.surroundings.context)
+
+    def write(self, name, data, mode="wb"):
+        path = Path(self.folder, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open(mode) as file:
+            file.write(data)
+        os.utime(path, ns=(time.time_ns(),) * 2)  # finer than the kernel's clock, so each write shows
+        return path
+
+    def flush(self):
+        self.surroundings.rescan()
+        self.sink.flush()
+        return self.surroundings.record()
+
+    def drain(self):
+        self.surroundings.drain()
+        return self.flush()
+
+
+@pytest.fixture(params=["file", "s3"])
+def place(request, tmp_path):
+    if request.param == "file":
+        return f"file://{tmp_path}/bucket", ""
+    minio = request.getfixturevalue("minio")
+    return f"s3://{minio.new_bucket()}", minio.endpoint
+
+
+@pytest.fixture
+def store(place, monkeypatch):
+    watched = Watched(open_store(*place))
+    monkeypatch.setattr(sink, "pod_store", lambda *_: watched)
+    return watched
+
+
+@pytest.fixture
+def new_pod(place, store, tmp_path, monkeypatch):
+    """Pods whose files count as finished at once, unless `settling` says otherwise."""
+    monkeypatch.setattr(timing, "_REREAD_BYTES_PER_SECOND", float("inf"))
+
+    def make(name="pod", rules=(), settling=0, **identity):
+        monkeypatch.setattr(timing, "settling_seconds", lambda _: settling)
+        rules = tuple(ArtifactRule(*rule) for rule in rules)
+        storage = Storage(place[0], "{run_name}/rank-{rank}", place[1], artifacts=rules)
+        return Pod(tmp_path / name, store, storage, Identity("ns", "r1", pod=name, pod_uid=name, **identity))
+
+    return make
