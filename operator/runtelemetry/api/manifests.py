@@ -127,7 +127,7 @@ def _check_size(content: bytes, source: str) -> None:
 
 def _objects(document: object, source: str) -> Iterator[dict[str, Any]]:
     match document:
-        case None:  # Helm leaves empty documents
+        case None | {"kind": "Kustomization"}:  # Helm leaves empty documents
             return
         case list(items) | {"kind": str(), "items": list(items)}:
             for item in items:
