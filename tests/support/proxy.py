@@ -1,7 +1,7 @@
 """Stands before a store, counts what is sent to it, and lets a test interfere with any request."""
 
 import threading
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
 
 from tests.support.http import Response, serving
@@ -29,10 +29,8 @@ class Proxy:
         # The Host header goes on unchanged, since it is signed.
         headers = {name: value for name, value in request.headers.items() if name.lower() not in _HOP_BY_HOP}
         with closing(HTTPConnection(self._upstream)) as connection:
-            try:
+            with suppress(ConnectionError):  # a server may refuse a request before it has read the body
                 connection.request(request.method, request.target, request.body or None, headers)
-            except ConnectionError:
-                pass  # a server may refuse a request before it has read the body
             reply = connection.getresponse()
             kept = {name: value for name, value in reply.getheaders() if name.lower() not in _HOP_BY_HOP}
             return Response(reply.status, reply.read(), kept)

@@ -2,16 +2,11 @@
 
 import base64
 import hashlib
-import os
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
-import boto3
-from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from runtelemetry.stores.base import (
@@ -24,25 +19,9 @@ from runtelemetry.stores.base import (
     UnsupportedError,
     carry_on,
 )
+from runtelemetry.stores.s3_client import Reply, shared_client
 from runtelemetry.stores.span import Span, crc32c
 
-Reply = dict[str, Any]
-
-_CONFIG = Config(
-    # The sinks retry for as long as they may. One more attempt here covers a connection that went stale.
-    connect_timeout=3,
-    read_timeout=20,
-    retries={"mode": "standard", "total_max_attempts": 2},
-    max_pool_connections=16,
-    parameter_validation=False,
-    # Every body carries our CRC-32C, so the SDK need not hash it twice more.
-    request_checksum_calculation="when_required",
-    response_checksum_validation="when_required",
-    s3={"payload_signing_enabled": False},
-    user_agent_extra="runtelemetry",
-)
-
-_MAKING_CLIENT = threading.Lock()
 _ERRORS: dict[str, type[StoreError]] = {
     **dict.fromkeys(("AccessDenied", "403"), DeniedError),
     **dict.fromkeys(("PreconditionFailed", "ConditionalRequestConflict", "NoSuchUpload"), ConflictError),
@@ -76,20 +55,12 @@ def _md5(body: Span) -> str:
     return base64.b64encode(checksum.digest()).decode()
 
 
-@lru_cache(maxsize=4)
-def _client(endpoint: str, variables: frozenset[tuple[str, str]]) -> Any:
-    """Shared by all the sinks for as long as its settings hold, since a client takes megabytes."""
-    return boto3.Session().client("s3", endpoint_url=endpoint or None, config=_CONFIG)
-
-
 class Bucket:
     def __init__(self, name: str, prefix: str, endpoint: str) -> None:
         self.name, self.prefix = name, prefix
         self.takes_conditions = True
-        variables = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
         try:
-            with _MAKING_CLIENT:
-                self._client = _client(endpoint, variables)
+            self._client = shared_client(endpoint)
         except (BotoCoreError, ValueError) as error:
             raise StoreError(f"cannot set up S3: {error}") from error
 
@@ -98,9 +69,7 @@ class Bucket:
 
     def call(self, operation: str, key: str, **arguments: Any) -> Reply:
         with self._translated(key):
-            reply: Reply = getattr(self._client, operation)(
-                Bucket=self.name, Key=self.prefix + key, **arguments
-            )
+            reply = self._client.call(operation, self.name, self.prefix + key, arguments)
             if "Body" in reply:
                 reply["Body"] = reply["Body"].read()
             return reply
@@ -108,7 +77,7 @@ class Bucket:
     def listing(self, operation: str, field: str, prefix: str) -> Iterator[tuple[str, Reply]]:
         """Each entry of a paged listing, with its key."""
         with self._translated(prefix):
-            paginator = self._client.get_paginator(operation)
+            paginator = self._client.sdk.get_paginator(operation)
             for page in paginator.paginate(Bucket=self.name, Prefix=self.prefix + prefix):
                 for entry in page.get(field, ()):
                     yield entry["Key"].removeprefix(self.prefix), entry

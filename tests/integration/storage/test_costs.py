@@ -2,6 +2,7 @@
 
 import pytest
 
+from runtelemetry.stores import open_store
 from runtelemetry.stores.s3 import MIN_PART_BYTES
 from tests.fakes.gcs import EVERYTHING, running_gcs
 from tests.support.buckets import NO_VERSION_DELETES, Pod, limited_credentials, retained_bytes
@@ -31,6 +32,13 @@ def test_only_the_first_pod_sends_the_pad(s3, proxy):
     write(other / "eval" / NAME, header(1))
     data = steady_stream(pod, other / "eval", flushes=10, bulk=10_240)
     assert proxy.payload_bytes <= 1.1 * len(data)
+
+
+def test_a_small_object_takes_one_request_whatever_its_name(s3, proxy):
+    store, keys = open_store(s3.url, proxy.endpoint), ["a", "b c+d", "é?#%~", "e/f"]
+    stored = [store.put(key, b"data", metadata={"n": "a b"}, create_only=True) for key in keys]
+    assert len(proxy.requests) == len(keys)
+    assert [store.head(key) for key in keys] == stored
 
 
 def test_no_request_is_made_while_idle(s3, proxy):

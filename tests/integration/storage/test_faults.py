@@ -1,10 +1,12 @@
 """Every record once, whatever is cut."""
 
+import io
 import os
 import signal
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from itertools import count
 from random import Random
 
@@ -12,7 +14,7 @@ import msgspec
 import pytest
 
 from runtelemetry.contract import names
-from runtelemetry.stores import StoreError, layout
+from runtelemetry.stores import StoreError, layout, open_store
 from tests.campaign.schedule import KINDS, running_campaign
 from tests.support import wait_for
 from tests.support.buckets import FOLDER, pod_settings
@@ -29,6 +31,21 @@ def unfinished_uploads(minio, place):
         for each in (key, STAGING.key(key))
     )
     return [upload for reply in replies for upload in reply.get("Uploads", ())]
+
+
+@pytest.mark.parametrize("size", [1000, 2**20, 2**25 + 1])
+@pytest.mark.parametrize("kind", ["s3", "gcs-fake"])
+def test_a_byte_changed_on_the_way_makes_no_object(new_place, kind, size):
+    place = new_place(kind)
+    with proxying(place.endpoint) as proxy:
+        store = open_store(place.url, proxy.endpoint)
+        store.put("first", b"so that the next small one goes the short way")
+        proxy.handle = lambda request: proxy.forward(
+            replace(request, body=request.body.replace(b"\1", b"\2", 1))
+        )
+        with pytest.raises(StoreError):
+            store.upload("trace", io.BytesIO(b"\1" * size), size)
+    assert place.store.head("trace") is None
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -100,7 +100,7 @@ class Run:
     def _spool(self) -> IO[bytes]:
         if not self._has_disk:
             return io.BytesIO()
-        return tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES, dir=self._context.state.folder)
+        return tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES, dir=str(self._context.state.folder))
 
     def _read(self, files: list[WatchedFile], spool: IO[bytes]) -> _Piece:
         piece = _Piece()

@@ -16,7 +16,7 @@ class Thinning:
         self._active = interval != Interval()
         self._name = f"thinning-{layout.digest(folder)}"
         # By write id: the last write known to have taken place, and the one that may have.
-        self._memories = (self._active and state.load(self._name, dict[str, Memory])) or {}
+        self._memories: dict[str, Memory] = state.load(self._name, dict[str, Memory]) or {}
         self._thinner = Thinner[bytes](interval)
 
     @property

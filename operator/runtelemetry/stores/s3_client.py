@@ -1,0 +1,101 @@
+"""The boto3 client that all the sinks share, and a shorter way through it for small objects."""
+
+import os
+import re
+import threading
+from contextlib import suppress
+from functools import lru_cache
+from http import HTTPStatus
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import boto3
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError
+
+Reply = dict[str, Any]
+
+_CONFIG = Config(
+    # The sinks retry for as long as they may. One more attempt here covers a connection that went stale.
+    connect_timeout=3,
+    read_timeout=20,
+    retries={"mode": "standard", "total_max_attempts": 2},
+    max_pool_connections=16,
+    parameter_validation=False,
+    # Every body carries our own checksum, so the SDK need not hash it twice more.
+    request_checksum_calculation="when_required",
+    response_checksum_validation="when_required",
+    s3={"payload_signing_enabled": False},
+    user_agent_extra="runtelemetry",
+)
+_HEADERS = {"ChecksumCRC32C": "x-amz-checksum-crc32c", "IfMatch": "If-Match", "IfNoneMatch": "If-None-Match"}
+_SIGNED_FOR = re.compile(rb"AWS4-HMAC-SHA256 Credential=\S+/([^/]+)/s3/aws4_request")
+_MAKING_CLIENT = threading.Lock()
+
+
+class _Route(NamedTuple):
+    url: str  # up to the key
+    region: str
+
+
+class Client:
+    """Half the cost of a small PUT is the SDK finding out, each time, where to send it and how to sign it.
+
+    So once a PUT to a bucket has worked, the next ones go the same way, through the SDK's own credentials,
+    signer and connections. Anything but success sends the request the long way, for its retries and errors.
+    """
+
+    def __init__(self, endpoint: str) -> None:
+        self._session = boto3.Session()
+        self.sdk: Any = self._session.client("s3", endpoint_url=endpoint or None, config=_CONFIG)
+        self._routes: dict[str, _Route] = {}  # by bucket
+        self._thread = threading.local()
+        self.sdk.meta.events.register("before-send.s3.PutObject", self._observe)
+
+    def call(self, operation: str, bucket: str, key: str, arguments: dict[str, Any]) -> Reply:
+        small_put = operation == "put_object" and isinstance(arguments["Body"], bytes)
+        if small_put and (route := self._routes.get(bucket)):
+            with suppress(BotoCoreError):
+                if reply := self._put_directly(route, key, arguments):
+                    return reply
+            self._routes.pop(bucket, None)
+        answer: Reply = getattr(self.sdk, operation)(Bucket=bucket, Key=key, **arguments)
+        if small_put:
+            self._learn(bucket, key)
+        return answer
+
+    def _observe(self, request: Any, **_: object) -> None:
+        self._thread.sent = (request.url, request.headers.get("Authorization", b""))
+
+    def _learn(self, bucket: str, key: str) -> None:
+        url, authorization = self._thread.sent
+        if (signed_for := _SIGNED_FOR.match(authorization)) and url.endswith(quote(key)):
+            self._routes[bucket] = _Route(url.removesuffix(quote(key)), signed_for[1].decode())
+
+    def _put_directly(self, route: _Route, key: str, arguments: dict[str, Any]) -> Reply | None:
+        headers = {header: arguments[name] for name, header in _HEADERS.items() if name in arguments}
+        headers |= {f"x-amz-meta-{name}": value for name, value in arguments["Metadata"].items()}
+        request = AWSRequest("PUT", route.url + quote(key), headers, arguments["Body"])
+        request.context["client_config"] = _CONFIG
+        credentials: Any = self._session.get_credentials()
+        S3SigV4Auth(credentials.get_frozen_credentials(), "s3", route.region).add_auth(request)
+        response = self.sdk._endpoint.http_session.send(request.prepare())
+        if response.status_code != HTTPStatus.OK:
+            return None
+        return {
+            "ETag": response.headers["ETag"],
+            "VersionId": response.headers.get("x-amz-version-id", "null"),
+        }
+
+
+def shared_client(endpoint: str) -> Client:
+    """The same one for as long as its settings hold, since each takes megabytes."""
+    with _MAKING_CLIENT:
+        return _client(endpoint, frozenset(item for item in os.environ.items() if item[0].startswith("AWS_")))
+
+
+@lru_cache(maxsize=4)
+def _client(endpoint: str, variables: frozenset[tuple[str, str]]) -> Client:
+    return Client(endpoint)
