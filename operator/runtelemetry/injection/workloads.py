@@ -12,6 +12,8 @@ from runtelemetry.injection.ranks import ARGO, JOBSET, KUBEFLOW, LWS, TRAINJOB_S
 
 Marks = Mapping[str, str]
 
+_ROLE_OF_FIELD = {"leaderTemplate": "leader", "workerTemplate": "worker", "headGroupSpec": "head"}
+
 
 class Template(NamedTuple):
     body: Json
@@ -38,7 +40,8 @@ def _find(node: Any, steps: list[str], found: Template) -> Iterator[Template]:
             yield from _find(item, steps[1:], found._replace(role=role.lower(), position=position))
     else:
         owner = node if steps == ["spec", "template"] else found.owner
-        yield from _find(node.get(steps[0]), steps[1:], found._replace(owner=owner))
+        role = _ROLE_OF_FIELD.get(steps[0], found.role)
+        yield from _find(node.get(steps[0]), steps[1:], found._replace(owner=owner, role=role))
 
 
 def _argo_pod_metadata(workflow: Json) -> list[Json]:
@@ -132,11 +135,11 @@ WORKLOADS = (
         "ray.io/cluster",
         ranks.of_ray,
         ("spec.rayClusterSpec.headGroupSpec.template", "spec.rayClusterSpec.workerGroupSpecs.*.template"),
-        lambda it: (
-            {"ray.io/group": it.role, "ray.io/worker-group-replica-index": "0"}
-            if it.role
-            else {"ray.io/node-type": "head"}
-        ),
+        lambda it: {
+            "ray.io/node-type": it.role,
+            "ray.io/group": it.role,
+            "ray.io/worker-group-replica-index": "0",
+        },
         stamps_run_name=True,
     ),
     Workload(
@@ -146,6 +149,7 @@ WORKLOADS = (
         LWS + "name",
         ranks.of_leader_worker_set,
         ("spec.leaderWorkerTemplate.leaderTemplate", "spec.leaderWorkerTemplate.workerTemplate"),
+        lambda it: {LWS + "worker-index": "1" if it.role == "worker" else "0"},
     ),
     Workload(
         "Job",

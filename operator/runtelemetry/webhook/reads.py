@@ -67,7 +67,9 @@ class Cluster:
         return policies, pods.labels_of(await self._reads.get(f"/api/v1/namespaces/{namespace}") or {})
 
     async def constraints(self, namespace: str) -> Constraints:
-        paths = (f"/api/v1/namespaces/{namespace}/{plural}" for plural in ("limitranges", "resourcequotas"))
+        # From the API server's cache, as its own admission of these is.
+        plurals = ("limitranges", "resourcequotas")
+        paths = (f"/api/v1/namespaces/{namespace}/{plural}?resourceVersion=0" for plural in plurals)
         return Constraints(*await asyncio.gather(*map(self._items, paths)))
 
     async def job(self, namespace: str, name: str | None) -> Json | None:
