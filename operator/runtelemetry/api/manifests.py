@@ -14,6 +14,7 @@ from runtelemetry.api.resource import RunTelemetry
 MAX_BYTES = 32 * 2**20
 MAX_DEPTH = 100
 MAX_VALUES = 2_000_000  # in one file, counting what aliases stand for
+_ENDINGS = (".yaml", ".yml", ".json")
 
 R = TypeVar("R", bound=Resource)
 
@@ -69,17 +70,24 @@ def read(sources: Iterable[Path]) -> list[Manifest]:
     """Every object in these files and folders. The path "-" is standard input."""
     manifests: list[Manifest] = []
     for source in sources:
-        if source.is_dir():
-            manifests += read(
-                sorted(file for file in source.iterdir() if file.suffix in (".yaml", ".yml", ".json"))
-            )
-            continue
-        try:
-            with sys.stdin.buffer if str(source) == "-" else source.open("rb") as file:
-                manifests += parse(file.read(MAX_BYTES + 1), str(source))
-        except OSError as error:
-            raise ManifestError(f"cannot read {source}: {error.strerror}") from None
+        files = (
+            sorted(each for each in source.iterdir() if each.suffix in _ENDINGS)
+            if source.is_dir()
+            else [source]
+        )
+        found = [manifest for file in files for manifest in _read_file(file)]
+        if not found:  # as a failed export leaves it; taking that for "no policy" would pass a team's CI
+            raise ManifestError(f"{source} holds no manifest; check the command that wrote it")
+        manifests += found
     return manifests
+
+
+def _read_file(source: Path) -> list[Manifest]:
+    try:
+        with sys.stdin.buffer if str(source) == "-" else source.open("rb") as file:
+            return parse(file.read(MAX_BYTES + 1), str(source))
+    except OSError as error:
+        raise ManifestError(f"cannot read {source}: {error.strerror}") from None
 
 
 def read_resource(source: Path) -> RunTelemetry:

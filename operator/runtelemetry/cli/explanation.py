@@ -89,7 +89,7 @@ def _pod_summary(each: Explained) -> list[tuple[str, str]]:
     return [
         (
             "run",
-            f"{identity.run_name}, rank {identity.rank} of {identity.world_size}",
+            f"{identity.run_name}, rank {identity.rank}",
         ),
         ("container", settings.container),
         ("console", admission.console),

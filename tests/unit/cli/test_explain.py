@@ -45,3 +45,8 @@ def test_a_malformed_workload_is_named():
     assert result.exit_code == 1
     assert "Kubernetes would refuse Job/run" in result.stderr
     assert "env[0].value" in result.stderr
+
+
+def test_empty_input_fails_rather_than_passing_for_no_policy():
+    result = explain()
+    assert (result.exit_code, "holds no manifest" in result.stderr) == (1, True)
