@@ -56,7 +56,7 @@ class FakeVertex(grpc.GenericRpcHandler):
         self.failing_part = 0  # of all calls; half of these take effect and lose their reply
         self.after_call = lambda method: None  # runs once a call has taken effect, before it is answered
         self.calls = Counter()
-        self.over_quota = 0
+        self.within_quota = self.over_quota = 0
         self._clock = clock
         self._spent = deque()
         self._random = random.Random(0)
@@ -161,6 +161,7 @@ class FakeVertex(grpc.GenericRpcHandler):
             self.over_quota += 1
             raise RefusalError(StatusCode.RESOURCE_EXHAUSTED, "Quota exceeded for requests per minute.")
         self._spent.append(now)
+        self.within_quota += 1
 
     def _all(self, kind):
         collections = self.tensorboard.children.items()

@@ -9,6 +9,7 @@ from runtelemetry.quota import DEFAULT_VERTEX_REQUESTS_PER_MINUTE
 from runtelemetry.quota.limiter import Limiter, Terms
 
 MIB = 2**20
+CLOSING_SPREAD_SECONDS = 10
 VERTEX_REQUESTS = Terms(
     unshared=DEFAULT_VERTEX_REQUESTS_PER_MINUTE, starting=2, opening_balance=6, closing=120
 )
@@ -18,6 +19,7 @@ LOGGING_BYTES = Terms(starting=MIB / 4, opening_balance=MIB, closing=32 * MIB)
 class Allowance:
     def __init__(self, settings: Settings, clock: Callable[[], float] = time.monotonic) -> None:
         vertex, logging = self._vertex, self._logging = settings.vertex, settings.cloud_logging
+        self._closing_spread = min(CLOSING_SPREAD_SECONDS, settings.grace_seconds / 3)
         leased = settings.controller is not None
         requests = vertex.requests_per_minute if vertex else None
         size = _per_minute(logging.bytes_per_second) if logging else None
@@ -43,8 +45,8 @@ class Allowance:
 
     def close(self) -> None:
         """The last flush may go beyond the lease, but not beyond the pod's own limits."""
-        self.vertex_requests.close()
-        self.logging_bytes.close()
+        self.vertex_requests.close(self._closing_spread)
+        self.logging_bytes.close(self._closing_spread)
 
 
 def _per_minute(per_second: float | None) -> float | None:

@@ -57,11 +57,9 @@ class Limiter:
         """Seconds until the next call may go. A new lease can shorten it, so wait in slices and ask again."""
         with self._lock:
             now = self._advance()
-            pause = max(0.0, self._paused_until - now)
-            if self._balance >= 0:
-                return pause
-            self._held_back_at = now
-            return max(pause, -self._balance / self._rate * 60 if self._rate else math.inf)
+            if self._balance < 0:
+                self._held_back_at = now
+            return max(self._paused_until - now, self._seconds_in_debt)
 
     def spend(self, amount: float = 1) -> None:
         with self._lock:
@@ -94,10 +92,12 @@ class Limiter:
             self._ceiling = min(self._own_limit, math.inf if live_limit is None else live_limit)
             self._resize(before)
 
-    def close(self) -> None:
-        """The last flush has begun."""
+    def close(self, spread_seconds: float) -> None:
+        """The last flush has begun. A job's pods end together, so those short of quota take turns."""
         with self._lock:
-            self._advance()
+            now = self._advance()
+            turn = min(self._seconds_in_debt, random.uniform(0, spread_seconds))
+            self._paused_until = max(self._paused_until, now + turn)
             before = self._burst
             self._floor = self._terms.closing
             self._resize(before)
@@ -118,6 +118,12 @@ class Limiter:
     @property
     def _burst(self) -> float:
         return self._rate * BURST_MINUTES
+
+    @property
+    def _seconds_in_debt(self) -> float:
+        if self._balance >= 0:
+            return 0
+        return -self._balance / self._rate * 60 if self._rate else math.inf
 
     def _advance(self) -> float:
         now = self._clock()

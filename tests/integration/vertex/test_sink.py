@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from tensorboard.compat.proto.tensor_pb2 import TensorProto
 
 from runtelemetry.agent.sinks.vertex import outbox
 from runtelemetry.contract.settings import Interval
+from runtelemetry.quota.allowance import Allowance
 from tests.fakes import event_logs
 from tests.fakes.event_logs import PNG, SESSION, append, image, record, scalars, tensor, write_profile
 
@@ -171,12 +173,13 @@ def test_runs_appear_on_the_experiments_page(fake, logs, start_pod):
 
 @pytest.mark.parametrize("requests_per_minute", [60, 600])
 def test_the_rate_limit_makes_points_wait(fake, logs, start_pod, monkeypatch, requests_per_minute):
-    pod = start_pod(requests_per_minute=requests_per_minute)
     now = [0.0]
-    pod.context.allowance.__init__(pod.context.settings, clock=lambda: now[0])
+    monkeypatch.setattr("tests.fakes.agent.Allowance", partial(Allowance, clock=lambda: now[0]))
+    pod = start_pod(requests_per_minute=requests_per_minute)
     monkeypatch.setattr(pod.context.stop, "sleep", lambda seconds: now.append(now.pop() + seconds + 1e-9))
     for step in range(150):
         append(logs, scalars([step]))
-        pod.flush()
+        while delay := pod.flush():
+            pod.context.stop.sleep(delay)
     assert len(fake.scalars()["default", "loss"]) == 150
     assert fake.calls[WRITE] <= requests_per_minute * (now[0] / 60 + 0.25) + 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, TypeVar
 
 from runtelemetry.agent.sinks.vertex.calls import Calls, DuplicateError, RejectedError, VertexError
@@ -10,7 +11,7 @@ from runtelemetry.vertex import ids
 from runtelemetry.vertex.api import pages
 
 MAX_BATCH = 1000
-# With this label, the console shows the experiment once and not also as a bare TensorBoard experiment.
+# As on the experiments that the official uploader makes.
 _LABELS = {"vertex_tensorboard_experiment_source": "vertex_experiment"}
 T = TypeVar("T")
 
@@ -20,18 +21,21 @@ class Catalog:
 
     def __init__(self, calls: Calls, instance: str, experiment: str) -> None:
         self._calls = calls
-        found = calls.call("GetTensorboard", name=instance)
-        self.blob_prefix: str = found.blob_storage_path_prefix
-        self.experiment = f"{found.name}/experiments/{ids.resource_id(experiment)}"
+        self._instance = instance
+        self.experiment = f"{instance}/experiments/{ids.resource_id(experiment)}"
         self.runs: dict[str, str] = {}  # full names, by display name
         self._series: dict[tuple[str, str], tuple[str, int] | None] = {}  # id and value type; None if refused
         with suppress(DuplicateError):
             calls.call(
                 "CreateTensorboardExperiment",
-                parent=found.name,
+                parent=instance,
                 tensorboard_experiment_id=ids.last_part(self.experiment),
                 tensorboard_experiment={"display_name": experiment[: ids.MAX_ID], "labels": _LABELS},
             )
+
+    @cached_property
+    def blob_prefix(self) -> str:
+        return str(self._calls.call("GetTensorboard", name=self._instance).blob_storage_path_prefix)
 
     def prepare(self, series: list[Series]) -> None:
         for runs in _batches(dict.fromkeys(each.run for each in series if each.run not in self.runs)):

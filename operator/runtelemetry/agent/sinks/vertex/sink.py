@@ -18,10 +18,9 @@ from runtelemetry.agent.sinks.vertex.sources import (
     BucketSource,
     Piece,
     WatchedSource,
-    cursor_after,
     without_data,
 )
-from runtelemetry.agent.sources.event_reader import Cursor, Stretch
+from runtelemetry.agent.sources.event_reader import Cursor, Stretch, cursor_after
 from runtelemetry.contract.settings import Interval, Vertex
 from runtelemetry.stores import StoreError, open_store
 from runtelemetry.templates import identity_fields, render
@@ -88,6 +87,9 @@ class VertexSink:
         if (instance, self._experiment) != (self._saved.instance, self._saved.experiment):
             self._start_over(instance)
         self._state_demand()
+        if (delay := self._context.allowance.vertex_requests.delay()) and not self._context.stop.draining:
+            # Read only when our turn has come, so that the request takes all there is by then.
+            return min(delay, self._context.settings.flush_seconds)
         self._send()  # what a failure left behind, before reading on from the cursors that it moves
         for source in self._sources:
             for piece in source.pieces():

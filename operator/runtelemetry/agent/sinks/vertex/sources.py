@@ -9,10 +9,9 @@ from typing import IO, Any, NamedTuple
 
 from runtelemetry.agent.context import Context
 from runtelemetry.agent.sinks.vertex.profiles import ProfileFile, is_profile
-from runtelemetry.agent.sources.event_reader import Cursor, Stretch, _wall_time, stretches
+from runtelemetry.agent.sources.event_reader import Cursor, Stretch, stretches
 from runtelemetry.agent.sources.event_tail import Batch, EventTail
 from runtelemetry.agent.sources.files import WatchedFile, kind_of
-from runtelemetry.agent.sources.records import FRAME_BYTES
 from runtelemetry.stores import MissingError, Store, Stored
 
 PROFILE_QUIET_SECONDS = 5
@@ -28,14 +27,6 @@ class Piece(NamedTuple):
 def without_data(stretch: Stretch) -> Stretch:
     """For a commit that waits: a thinned request can stand for gigabytes of records."""
     return stretch._replace(payloads=[], data=b"")
-
-
-def cursor_after(stretch: Stretch, records: int) -> Cursor:
-    end = sum(map(len, stretch.payloads[:records])) + records * FRAME_BYTES
-    offset = stretch.cursor.offset - len(stretch.data) + end
-    return Cursor(
-        offset, stretch.cursor.head, stretch.data[end - 4 : end], _wall_time(stretch.payloads[records - 1])
-    )
 
 
 class WatchedSource:
