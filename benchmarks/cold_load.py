@@ -1,0 +1,93 @@
+"""How long a fresh TensorBoard takes to load a run of 1,000 flushes from S3, beside a file per flush."""
+
+import os
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing import TimeoutError as StillLoadingError
+from multiprocessing import get_context
+from pathlib import Path
+from unittest import mock
+
+from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
+
+from benchmarks.harness import EVENTS_NAME, Row, file_header, report, scalar_records, scale_argument
+from dev.environment import safe_environment
+from dev.minio import running_minio
+from runtelemetry.stores import gcs, open_store
+from tests.fakes.gcs import running_gcs
+from tests.support.buckets import Pod, event_objects
+from tests.support.event_files import write
+
+TAGS = 5
+PATIENCE_SECONDS = 40
+
+
+def our_objects(flushes, soft_delete_seconds):
+    """What the sink makes of the flushes. It rolls alike on every store, and the fake is the quickest."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        running_gcs(seconds_between_writes=0) as fake,
+        mock.patch.object(gcs, "SECONDS_BETWEEN_WRITES", 0),
+    ):
+        url = f"gs://{fake.new_bucket(soft_delete_seconds=soft_delete_seconds)}"
+        pod = Pod(url, fake.endpoint, Path(folder, "logs"), Path(folder, "state"))
+        for data in flushes:
+            write(Path(folder, "logs", EVENTS_NAME), data)
+            pod.flush()
+        return event_objects(url, fake.endpoint)
+
+
+def stored(minio, objects):
+    store = open_store(f"s3://{minio.new_bucket()}/logs", minio.endpoint)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(store.put, (f"run/{EVENTS_NAME}.{n:06}" for n in range(len(objects))), objects))
+    return store.url()
+
+
+def load(url, steps, multifile):
+    """What the TensorBoard server does before it can show the whole run."""
+    began = time.monotonic()
+    follow_all = (lambda timestamp: True) if multifile else None
+    runs = EventMultiplexer(size_guidance={"tensors": 0}, event_file_active_filter=follow_all)
+    runs.AddRunsFromDirectory(url).Reload()
+    assert [event.step for event in runs.Tensors("run", "train/metric_0")] == list(range(steps))
+    return time.monotonic() - began
+
+
+def load_seconds(url, steps, multifile=False):
+    with get_context("spawn").Pool(1) as pool:
+        pool.apply(time.monotonic)  # so that its imports are not counted
+        try:
+            return pool.apply_async(load, (url, steps, multifile)).get(PATIENCE_SECONDS)
+        except StillLoadingError:
+            return PATIENCE_SECONDS
+
+
+def main():
+    scale = scale_argument(__doc__)
+    steps = 1000 * scale
+    flushes = [file_header() * (step == 0) + b"".join(scalar_records([step], TAGS)) for step in range(steps)]
+    with safe_environment(), running_minio() as minio:
+        os.environ |= minio.environment
+        peer = stored(minio, flushes)
+        peers = {
+            "a file per flush": load_seconds(peer, steps),
+            "a file per flush, --reload_multifile": load_seconds(peer, steps, multifile=True),
+        }
+        rows = []
+        for bucket, soft_delete_seconds in (("a plain bucket", 0), ("a bucket that keeps versions", 604_800)):
+            objects = our_objects(flushes, soft_delete_seconds)
+            url = stored(minio, objects)
+            seconds = min(load_seconds(url, steps, multifile) for multifile in (False, True))
+            times = min(peers.values()) / seconds
+            note = f"{times:.0f} times faster, each with its better loader; objects: {len(objects)}"
+            if PATIENCE_SECONDS in peers.values():
+                note += f"; a load was stopped, unfinished, at {PATIENCE_SECONDS} s"
+            work = f"Cold load of {steps:,} flushes, as we lay them out on {bucket}"
+            rows.append(Row(work, seconds, "s", peers, "10 times faster", times >= 10, note))
+    report("cold_load", rows, scale)
+
+
+if __name__ == "__main__":
+    main()
