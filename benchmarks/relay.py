@@ -46,6 +46,10 @@ def unrepeated(step, generator):
     return f"sample {step}: {' '.join(words)}\n".encode()
 
 
+def huge(step, generator):
+    return b"sample %d: %s\n" % (step, generator.randbytes(30_000).hex().encode())
+
+
 def step_line(step, generator):
     return generator.choice(console.STEP_LINES)(step, loss(generator))
 
@@ -92,7 +96,7 @@ def write_input(path, make_line, lines):
 
 
 def throughput_rows(folder, scale):
-    peaks = []
+    peaks = [huge_lines_peak_mib(folder)]
     for name, (make_line, settings) in MIXES.items():
         path = folder / "input"
         lines = write_input(path, make_line, LINES // 4) * 4 * scale
@@ -112,7 +116,22 @@ def throughput_rows(folder, scale):
             *(("at least 1,000,000", rate >= 1e6) if make_line is mixed else ()),
             note=f"{path.stat().st_size * 4 * scale / lines:.0f} bytes a line",
         )
-    yield Row("The relay's peak memory, over all mixes", max(peaks), "MiB", {}, "under 20", max(peaks) < 20)
+    yield Row(
+        "The relay's peak memory, over these and lines of 60 KB",
+        max(peaks),
+        "MiB",
+        {},
+        "under 20",
+        max(peaks) < 20,
+    )
+
+
+def huge_lines_peak_mib(folder):
+    write_input(folder / "input", huge, 500)
+    command = launch.wrap(
+        ["cat", f"{folder}/input"], SETTINGS, f"{folder}/huge", f"{folder}/runtime", archive=True
+    )
+    return measure(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).peak_mib
 
 
 def seconds_to_run(command):

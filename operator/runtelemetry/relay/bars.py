@@ -29,6 +29,10 @@ class Bars:
         self._screen = screen
         self._rows: dict[int, _Row] = {}
 
+    @property
+    def are_drawn(self) -> bool:
+        return bool(self._rows)
+
     def draw(self, frame: bytes, shape: Shape) -> bool:
         """Take a frame. Returns whether its bar has finished."""
         ledger = self._ledger

@@ -15,6 +15,10 @@ def notice(text: str) -> bytes:
     return f"[runtelemetry] {text}\n".encode(errors="replace")
 
 
+def _lines(count: int) -> str:
+    return "1 line" if count == 1 else f"{count} lines"
+
+
 class Ledger:
     def __init__(self, limits: Limits, now: float) -> None:
         self.limits = limits
@@ -50,7 +54,7 @@ class Ledger:
         if not reasons:
             return b""
         where = "; the whole console is archived in storage" if archived else ""
-        return notice(f"held back {sum(counts.values())} lines ({reasons}){where}")
+        return notice(f"held back {_lines(sum(counts.values()))} ({reasons}){where}")
 
     def replay(self, shown_since: list[bytes]) -> bytes:
         """The last lines that were held back, for a trainer that has failed."""
@@ -58,4 +62,4 @@ class Ledger:
         if not lines:
             return b""
         marked = (b"[runtelemetry] held back: %s\n" % line[:JUDGED_BYTES].rstrip() for line in lines)
-        return notice(f"the trainer failed; its last {len(lines)} held-back lines follow") + b"".join(marked)
+        return notice("the trainer failed; here is the end of what was held back") + b"".join(marked)

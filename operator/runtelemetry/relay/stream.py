@@ -44,6 +44,11 @@ class Stream:
         self._tail_drawn = b""
         self._rest_shown: bool | None = None  # the fate of a line that was judged before its end
 
+    @property
+    def is_mid_line(self) -> bool:
+        """Whether part of a line has been shown, which nothing should break into."""
+        return bool(self._rest_shown)
+
     def feed(self, chunk: bytes) -> None:
         if self._ledger.limits.hold_nothing:
             self.screen.show(self.cutter.take_tail() + chunk)
@@ -70,7 +75,8 @@ class Stream:
                     self._ledger.frames = max(0, self._ledger.frames - 1)
             elif self._is_prompt(tail):
                 self._judge(self.cutter.take_tail())
-        self._bars.show_due()
+        if not self.is_mid_line:
+            self._bars.show_due()
 
     def finish(self) -> list[bytes]:
         """Show the last of everything. Returns the lines among them that had been held back."""
@@ -170,7 +176,7 @@ class Stream:
 
     def _blank(self, piece: bytes, shape: Shape) -> None:
         """Between its frames, a bar wipes its row and moves the cursor."""
-        if self.screen.previous == screen.FRAME:
+        if self.screen.previous == screen.FRAME or (piece[-1] == _RETURN and self._bars.are_drawn):
             return
         if piece[-1] == _RETURN and len(self.screen.lead) < shapes.JUDGED_BYTES:
             self.screen.lead += piece

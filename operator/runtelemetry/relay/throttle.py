@@ -43,7 +43,7 @@ class Throttle:
         self._ledger.advance(now)
         for stream in self._streams:
             stream.tick()
-        if self._ledger.summary_is_due():
+        if self._ledger.summary_is_due() and not self._streams[-1].is_mid_line:
             self._streams[-1].screen.show_aside(self._ledger.summary(self._archived))
         return [stream.screen.take_output() for stream in self._streams]
 

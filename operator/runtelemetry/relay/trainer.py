@@ -67,7 +67,8 @@ class Trainer:
             become(command)
         # Whoever is at the other end of these must notice when the trainer closes them.
         for descriptor in inherited:
-            os.close(descriptor)
+            with suppress(OSError):
+                os.close(descriptor)
         self._started.release()
 
     def _attend(self) -> None:

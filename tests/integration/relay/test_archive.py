@@ -1,6 +1,7 @@
 """From the relay's spool into a store: a folder, and MinIO."""
 
 import random
+import shutil
 
 import pytest
 
@@ -59,6 +60,10 @@ class Pod:
 def small_spool(monkeypatch):
     monkeypatch.setattr(spool, "SEGMENT_BYTES", 1000)
     monkeypatch.setattr(spool, "MAX_SEGMENTS", 4)
+
+
+def denied(*_):
+    raise DeniedError("write-only")
 
 
 def lines(start, stop):
@@ -132,9 +137,6 @@ def test_lost_requests_lost_replies_and_restarts_neither_lose_nor_repeat(
 
         return attempt
 
-    def denied(*_):
-        raise DeniedError("write-only")
-
     pod = Pod(tmp_path)
     with monkeypatch.context() as patch:
         patch.setattr(console, "_PATIENCE_PER_PIECE_SECONDS", 0)
@@ -179,6 +181,18 @@ def test_containers_and_attempts_do_not_overwrite_each_other(tmp_path):
         "trainer": ["first"],
     }
     assert console.last_lines(second.store, second.archive) == {"trainer": ["second"]}
+
+
+@pytest.mark.parametrize("write_only", [False, True])
+def test_a_later_run_with_the_same_folder_and_no_state_adds_to_the_archive(tmp_path, monkeypatch, write_only):
+    if write_only:
+        monkeypatch.setattr(FolderStore, "head", denied)
+    for printed in (b"first\n", b"again\n"):
+        pod = Pod(tmp_path)
+        pod.print(printed)
+        pod.finish()
+        shutil.rmtree(pod.folder)
+    assert pod.pieces() == [b"first\n", b"again\n"]
 
 
 def test_one_stream_never_breaks_into_a_line_of_the_other(tmp_path):

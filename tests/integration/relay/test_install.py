@@ -67,7 +67,7 @@ def test_it_runs_as_another_user_in_an_image_with_no_libc(python, tmp_path):
     ]
     result = subprocess.run(command, input=ORBAX, capture_output=True)
     assert (result.returncode, result.stdout) == (42, ORBAX)
-    assert result.stderr.startswith(b"[runtelemetry] held back 1 lines")
+    assert result.stderr.startswith(b"[runtelemetry] held back 1 line ")
     assert (tmp_path / "console/trainer" / files.CHECKPOINTS).stat().st_size
 
 

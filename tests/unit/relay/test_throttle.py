@@ -153,6 +153,11 @@ def test_a_bar_that_turns_to_nan_is_shown():
     assert run.out == whole(console.lightning(5, "nan"))
 
 
+def test_a_wiped_bar_leaves_no_carriage_return_behind():
+    run = Run(progress_seconds=inf).feed(console.lightning(1), b"logged\n", b"\r\r    \rwritten\n")
+    assert run.out == b"logged\nwritten\n"
+
+
 def test_a_stalled_bar_shows_where_it_stands():
     run = Run(progress_seconds=30).feed(lines_of(console.lightning, range(1, 8))).wait(31).wait(31)
     assert run.out == whole(console.lightning(1)) + whole(console.lightning(7))
@@ -236,10 +241,11 @@ def test_success_replays_nothing():
     assert b"row" not in Run(lines_per_second=1).feed(flood(200)).finish().err
 
 
-def test_a_prompt_is_shown_without_its_newline_and_a_notice_does_not_run_into_it():
-    run = Run(lines_per_second=1).feed(flood(3)).wait(1).feed(b"Continue? ", stream=ERR)
-    assert run.wait(1).err == b"Continue? "
-    assert run.wait(30).err.startswith(b"Continue? \n[runtelemetry] held back 2 lines")
+def test_a_prompt_is_shown_without_its_newline_and_nothing_breaks_into_it():
+    run = Run(progress_seconds=30).feed(b"at 1\rat 2\rat 3\rContinue? ", stream=ERR)
+    assert run.wait(1).wait(60).err == b"at 1\nContinue? "
+    run.feed(b"yes\n", stream=ERR).wait(1)
+    assert run.err.startswith(b"at 1\nContinue? yes\nat 3\n[runtelemetry] held back 1 line ")
 
 
 def test_a_step_line_cut_by_a_buffer_is_judged_whole():

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from posixpath import join
 from time import monotonic
+from uuid import uuid4
 
 import msgspec
 from msgspec.structs import replace
@@ -36,7 +37,8 @@ _LOOK_SECONDS = 1.0
 _PATIENCE_PER_PIECE_SECONDS = 2
 _MOST_PATIENCE_SECONDS = 1800
 
-_END = "console-end"  # metadata: the spool offset that a piece reaches
+# A piece's metadata: which spool it comes from, and the offset that it reaches there.
+_SPOOL_ID, _END = "console-spool", "console-end"
 _CANNOT_GROW = "objects cannot grow here, so the console is archived in pieces, less often as the run goes on"
 _NO_RELAY = "no relay ran, so there is no console to archive; see the log of the container runtelemetry-relay"
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -52,9 +54,10 @@ class Cursor(msgspec.Struct, frozen=True):
 class Spool:
     """One container's spool as it is now. The trainer can write there too, so links are not followed."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, finished: bool) -> None:
         self._folder = folder
-        printed, _ = files.read_counts(str(folder))  # First, so that it is never ahead of the segments.
+        # Any other loss shows as a gap before a later segment.
+        printed = files.read_counts(str(folder))[0] if finished else 0
         self._segments: list[range] = []
         for start in files.segment_offsets([path.name for path in folder.iterdir()]):
             with suppress(FileNotFoundError):
@@ -97,6 +100,9 @@ class ConsoleArchive:
         self._context = context
         self._storage = storage
         self._cursors = context.state.load("cursors", dict[str, Cursor]) or {}
+        # Without a cluster, a later run may have this folder in the bucket but a new spool.
+        self._spool_id = context.state.load("spool", str) or uuid4().hex
+        context.state.save("spool", self._spool_id)
         self._opened: Store | None = None
         self._can_grow = True
         self._sent_at: dict[str, float] = {}
@@ -104,7 +110,7 @@ class ConsoleArchive:
     def flush(self) -> float | None:
         draining = self._context.stop.draining
         folders = self._folders()
-        spools = {folder.name: Spool(folder) for folder in folders}
+        spools = {folder.name: Spool(folder, finished=draining) for folder in folders}
         self._report_pending(spools)
         for container, spool in spools.items():
             if draining or self._is_due(container, spool):
@@ -171,6 +177,7 @@ class ConsoleArchive:
         # A full batch is worth an object of its own, which also spares GCS a second write within a second.
         if cursor.piece and (len(data) == BATCH_BYTES or cursor.piece.size >= PIECE_BYTES):
             cursor = self._closed(cursor)
+        is_repeat = bool(cursor.sending_to)
         cursor = replace(cursor, sending_to=cursor.sending_to or end)
         self._advance(container, cursor)
 
@@ -178,7 +185,7 @@ class ConsoleArchive:
         try:
             cursor = self._write(key, cursor, body, end)
         except ConflictError:
-            cursor = self._as_found(key, cursor)
+            cursor = self._as_found(key, cursor, is_repeat)
         if cursor.offset > (before := self._cursor(container).offset):
             lost = lost if cursor.offset == end else 0
             self._context.tally.sent(1, cursor.offset - before - lost)
@@ -187,7 +194,7 @@ class ConsoleArchive:
         self._advance(container, cursor)
 
     def _write(self, key: str, cursor: Cursor, body: bytes, end: int) -> Cursor:
-        metadata = {_END: str(end)}
+        metadata = {_SPOOL_ID: self._spool_id, _END: str(end)}
         if cursor.piece is None:
             piece = self._store.put(key, body, metadata=metadata, create_only=True)
         else:
@@ -200,15 +207,18 @@ class ConsoleArchive:
             self._stop_growing()
         return Cursor(end, cursor.number, piece) if self._can_grow else Cursor(end, cursor.number + 1)
 
-    def _as_found(self, key: str, cursor: Cursor) -> Cursor:
+    def _as_found(self, key: str, cursor: Cursor, is_repeat: bool) -> Cursor:
         """The piece is not as we left it. Mostly a send got through and its reply did not."""
         try:
             piece = self._store.head(key)
         except DeniedError:
-            return Cursor(cursor.sending_to, cursor.number + 1)
-        end = piece.metadata.get(_END, "") if piece else ""
-        if end.isdecimal() and int(end) > cursor.offset:
-            return Cursor(int(end), cursor.number, piece)
+            return Cursor(cursor.sending_to if is_repeat else cursor.offset, cursor.number + 1)
+        if (
+            piece
+            and piece.metadata.get(_SPOOL_ID) == self._spool_id
+            and int(piece.metadata[_END]) > cursor.offset
+        ):
+            return Cursor(int(piece.metadata[_END]), cursor.number, piece)
         return Cursor(cursor.offset, cursor.number + 1)
 
     def _closed(self, cursor: Cursor) -> Cursor:
