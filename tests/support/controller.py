@@ -13,11 +13,14 @@ import msgspec
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks.harness import agent
 from dev import REPOSITORY
 from dev.processes import background, free_port, wait_for
 from runtelemetry.api.status import PolicyStatus, RunTelemetryStatus
 from runtelemetry.contract import names
 from runtelemetry.contract.checkin import CHECK_IN_PATH, CheckIn, Reply
+from runtelemetry.contract.settings import Controller as Address
+from runtelemetry.injection.pods import settings_of
 
 CHART = REPOSITORY / "charts" / "runtelemetry"
 NAMESPACE = "controller-under-test"
@@ -89,6 +92,21 @@ class Controller:
         code, body = self.post(token, msgspec.json.encode(CheckIn(record, **rates)))
         assert code == 200, body
         return msgspec.json.decode(body, type=Reply)
+
+    def real_agent(self, pod, folder):
+        """The pod's own agent, watching `folder`/telemetry and checking in here."""
+        where = (pod["metadata"]["name"], "--namespace", pod["metadata"]["namespace"])
+        (folder / "token").write_text(self.token_of(pod))
+        ca_pem = (self.folder / "ca.crt").read_text()
+        address = Address("127.0.0.1", self.port, f"{ACCOUNT}.{NAMESPACE}.svc", ca_pem, str(folder / "token"))
+        settings = msgspec.structs.replace(
+            settings_of(self.cluster.get("pod", *where)),
+            paths=(str(folder / "telemetry"),),
+            state_dir=str(folder / "state"),
+            console_dir=str(folder / "console"),
+            controller=address,
+        )
+        return agent(settings)
 
     def set_status(self, pod, status):
         """Play the kubelet."""

@@ -42,6 +42,6 @@ def _tail(failure: Failure, endpoint: str) -> Tail:
     try:
         by_container = last_lines(open_store(failure.console_archive, endpoint))
     except StoreError as error:
-        return Tail(problem=f"{error}. It is read with your own credentials; see also --endpoint.")
+        return Tail(problem=f"not read: {error}. It is read with your own credentials; see also --endpoint.")
     lines = by_container.get(failure.container)
     return Tail(tuple(lines)) if lines else Tail(problem="nothing has been archived.")

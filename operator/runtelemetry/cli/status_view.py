@@ -9,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from runtelemetry.api.status import Failure, Loss, PodCounts, RunStatus, SinkStatus
+from runtelemetry.api.status import Failure, Loss, PodCounts, RunStatus
 from runtelemetry.cli.status_archives import Tail
 from runtelemetry.cli.status_reader import Report
 
@@ -110,7 +110,7 @@ def _pods(pods: PodCounts) -> str:
 def _run(run: RunStatus, tails: Tails) -> Iterator[RenderableType]:
     yield from (_text(place, "cyan") for place in (run.location, run.link) if place)
     if run.sinks:
-        yield _sinks(run.sinks)
+        yield _sinks(run)
     for sink in run.sinks:
         yield from (_line(f"Lost from {sink.name}", _loss(loss), "red") for loss in sink.dropped)
         yield from (_line(f"Left out of {sink.name}", _loss(loss)) for loss in sink.skipped)
@@ -123,15 +123,16 @@ def _run(run: RunStatus, tails: Tails) -> Iterator[RenderableType]:
         yield _line("Next", run.message, "yellow")
 
 
-def _sinks(sinks: list[SinkStatus]) -> Table:
+def _sinks(run: RunStatus) -> Table:
     table = Table("SINK", "STATE", box=None, pad_edge=False, header_style="dim")
     for heading in ("LAST STEP", "SENT", "PENDING", "LAG", "LOST"):
         table.add_column(heading, justify="right")
-    for sink in sinks:
+    for sink in run.sinks:
         lost = sum(loss.count for loss in sink.dropped)
+        unused = sink.state == "waiting" and run.state == "Complete"
         table.add_row(
             sink.name,
-            _text(sink.state, _COLOURS.get(sink.state, "yellow")),
+            _text("unused", "dim") if unused else _text(sink.state, _COLOURS.get(sink.state, "yellow")),
             "-" if sink.last_step is None else f"{sink.last_step:,}",
             decimal(sink.sent_bytes),
             decimal(sink.pending_bytes) if sink.pending_bytes else "-",
@@ -163,6 +164,6 @@ def _failure(failure: Failure, tails: Tails) -> Iterator[RenderableType]:
     elif tail is None:
         yield _line("Last lines", "name this run to have them shown")
     elif tail.problem:
-        yield _line("Last lines", f"not read: {tail.problem}")
+        yield _line("Last lines", tail.problem)
     else:
         yield from (Text.assemble(("| ", "dim"), _text(line), overflow="fold") for line in tail.lines)

@@ -9,9 +9,8 @@ from dataclasses import dataclass, field, replace
 from runtelemetry.controller import finalizer
 from runtelemetry.controller.provisioning import FINALIZER, Claim, Provisioning
 from runtelemetry.controller.retry import API_FAILURES
-from runtelemetry.controller.subject import Key, Stored, Subject
+from runtelemetry.controller.subject import Key, Review, Stored, Subject
 from runtelemetry.kube import Api
-from runtelemetry.policy.merge import Resolution
 from runtelemetry.vertex.provisioning import RETRY_SECONDS, Progress
 
 log = logging.getLogger(__name__)
@@ -41,10 +40,10 @@ class Claims:
         self._keepers: dict[Subject, _Keeper] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def follow(self, subject: Subject, resolution: Resolution | None) -> None:
+    def follow(self, subject: Subject, review: Review | None) -> None:
         assert subject.stored
-        claim = _claim(subject.key, resolution)
-        is_stalled = resolution is None or bool(resolution.refusals)
+        claim = _claim(subject.key, review)
+        is_stalled = review is None or bool(review.refusals)
         wish = _Wish(subject.stored.uid, claim, is_stalled, subject.stored.deleting)
         if keeper := self._keepers.get(subject):
             if keeper.wish != wish:
@@ -105,8 +104,8 @@ class Claims:
         stored.finalizers = await finalizer.hold(self._api, key, stored.finalizers, wanted)
 
 
-def _claim(key: Key, resolution: Resolution | None) -> Claim | None:
-    vertex = resolution.spec.vertex if resolution else None
+def _claim(key: Key, review: Review | None) -> Claim | None:
+    vertex = review.spec.vertex if review else None
     if vertex is None:
         return None
     named, delete = str(vertex.tensorboard or ""), vertex.deletion_policy == "Delete"

@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Iterator
 
-from runtelemetry.api.resource import RunTelemetry
 from runtelemetry.api.status import RunStatus, Status
 from runtelemetry.controller import announcements, report
 from runtelemetry.controller.claims import Claims
@@ -16,7 +15,6 @@ from runtelemetry.controller.provisioning import Provisioning
 from runtelemetry.controller.retry import API_FAILURES
 from runtelemetry.controller.subject import Subject
 from runtelemetry.kube import Api
-from runtelemetry.policy import merge, scope
 
 log = logging.getLogger(__name__)
 
@@ -93,9 +91,6 @@ class Publisher:
         if subject.key.is_policy:
             outcomes = map(self._provisioning.outcome_for, {run.namespace for run in runs})
             return report.policy_status(subject, filter(None, outcomes), runs, moment)
-        resolution = None
-        if isinstance(resource := subject.stored.parsed, RunTelemetry):
-            policies = scope.for_resource(self._cluster.policies_in(subject.key.namespace))
-            resolution = merge.resolve(resource.spec, policies, subject.key.namespace)
-        self._claims.follow(subject, resolution)
-        return report.resource_status(subject, resolution, runs, moment)
+        review = report.review(subject, self._cluster.policies_in(subject.key.namespace))
+        self._claims.follow(subject, review)
+        return report.resource_status(subject, review, runs, moment)

@@ -5,6 +5,7 @@ from itertools import accumulate, zip_longest
 from typing import Any
 
 from runtelemetry.api.policy import ClusterTelemetryPolicy
+from runtelemetry.api.resource import RunTelemetry, Telemetry
 from runtelemetry.api.status import (
     MAX_NAMED_PODS,
     MAX_NOTICES,
@@ -24,13 +25,15 @@ from runtelemetry.contract.admission import Notice
 from runtelemetry.controller import conditions
 from runtelemetry.controller.pods import Moment, Pod
 from runtelemetry.controller.runs import count, whole_second
-from runtelemetry.controller.subject import Findings, Subject, run_key
-from runtelemetry.policy.merge import Resolution
+from runtelemetry.controller.subject import Findings, Review, Subject, run_key
+from runtelemetry.policy import merge, scope
+from runtelemetry.policy.review import review_resource
 from runtelemetry.templates import render
 from runtelemetry.vertex.provisioning import Outcome, Progress
 
 MAX_RUNS_BYTES = 128 * 1024
 _LONGEST_NOTICE = 1000
+_VERTEX_PAGE = "https://console.cloud.google.com/vertex-ai/experiments"
 
 
 def runs_of(subject: Subject, moment: Moment) -> list[RunStatus]:
@@ -39,29 +42,38 @@ def runs_of(subject: Subject, moment: Moment) -> list[RunStatus]:
     return sorted(runs, key=_recency, reverse=True)
 
 
+def review(subject: Subject, policies: Sequence[ClusterTelemetryPolicy]) -> Review | None:
+    """`policies` are the namespace's. None for a spec that did not parse."""
+    resource = subject.stored.parsed if subject.stored else None
+    if not isinstance(resource, RunTelemetry):
+        return None
+    namespace = subject.key.namespace
+    spec = merge.resolve(resource.spec, scope.for_resource(policies), namespace).spec
+    # A policy that selects pods by label may be what gives them a Vertex project.
+    pod = next((pod for pod in subject.pods.values() if pod.settings and pod.settings.vertex), None)
+    if pod and not spec.vertex:
+        spec = merge.resolve(resource.spec, scope.for_pod(policies, pod.labels), namespace).spec
+    return Review(spec, *review_resource(resource, namespace, policies))
+
+
 def resource_status(
-    subject: Subject, resolution: Resolution | None, runs: Sequence[RunStatus], moment: Moment
+    subject: Subject, review: Review | None, runs: Sequence[RunStatus], moment: Moment
 ) -> RunTelemetryStatus:
-    """`resolution` is None for a spec that did not parse."""
-    notices = [*resolution.refusals, *resolution.notices] if resolution else []
-    status = RunTelemetryStatus(**_shared(subject, _readiness(subject, resolution), notices, runs, moment))
-    spec = resolution.spec if resolution else None
-    progress = subject.progress
-    project = spec.vertex.project if spec and spec.vertex else None
-    if project or (spec is None and progress != Progress()):
+    notices = [*review.refusals, *review.notices] if review else []
+    status = RunTelemetryStatus(**_shared(subject, _readiness(subject, review), notices, runs, moment))
+    spec, progress = review.spec if review else Telemetry(), subject.progress
+    if spec.vertex or (review is None and progress != Progress()):
         status.vertex = VertexStatus(
             tensorboard=progress.tensorboard,
             operation=progress.operation,
             requested_at=progress.requested_at,
-            link=f"https://console.cloud.google.com/vertex-ai/experiments?project={project}"
-            if project
-            else "",
+            link=f"{_VERTEX_PAGE}?project={spec.vertex.project}" if spec.vertex else "",
         )
     links = [
         runs[0].link if runs else "",
         status.vertex.link if status.vertex else "",
         runs[0].location if runs else "",
-        render(spec.storage.url or "", {"namespace": subject.key.namespace}) if spec and spec.storage else "",
+        render(spec.storage.url or "", {"namespace": subject.key.namespace}) if spec.storage else "",
     ]
     status.link = next(filter(None, links), "")
     return status
@@ -87,17 +99,16 @@ def policy_status(
     return PolicyStatus(**_shared(subject, readiness, [], runs, moment), affected_pods=affected)
 
 
-def _readiness(subject: Subject, resolution: Resolution | None) -> list[Condition]:
+def _readiness(subject: Subject, review: Review | None) -> list[Condition]:
     assert subject.stored
-    if resolution is None:
+    if review is None:
         return conditions.stalled("InvalidSpec", subject.stored.problem)
-    if resolution.refusals:
-        return conditions.stalled("PolicyViolation", "; ".join(each.message for each in resolution.refusals))
-    if not resolution.has_effect:
-        remedy = "Nothing would be sent anywhere. Set spec.storage.url, or another destination."
-        return conditions.stalled("NoDestination", remedy)
+    if review.refusals:
+        return conditions.stalled("PolicyViolation", "; ".join(each.message for each in review.refusals))
+    if (useless := merge.no_destination(subject.key.name)) in review.notices:
+        return conditions.stalled(useless.reason, useless.message)
     vertex = None
-    if resolution.spec.vertex:
+    if review.spec.vertex:
         vertex = conditions.vertex_ready(subject.vertex, subject.reported.conditions)
     return conditions.ready(f"Label a job with {names.NAME_LABEL}={subject.key.name} to cover it.", vertex)
 

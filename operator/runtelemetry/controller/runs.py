@@ -130,7 +130,7 @@ def count(pods: Iterable[Pod], moment: Moment) -> Counter[str]:
 
 
 def _is_unheard(pod: Pod) -> bool:
-    return pod.outcome == "running" and pod.record is None
+    return pod.ended_at is None and pod.record is None
 
 
 def _with_present_health(parts: list[tally.Sinks], present: list[Pod]) -> tally.Sinks:

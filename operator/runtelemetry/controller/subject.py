@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from runtelemetry import kube
 from runtelemetry.api.base import InvalidResourceError
 from runtelemetry.api.policy import ClusterTelemetryPolicy
-from runtelemetry.api.resource import RunTelemetry
+from runtelemetry.api.resource import RunTelemetry, Telemetry
 from runtelemetry.api.status import PolicyStatus, RunStatus, RunTelemetryStatus, Status
 from runtelemetry.contract.admission import Notice
 from runtelemetry.controller.pods import Body, Pod
@@ -46,6 +46,14 @@ def key_of(body: Body) -> Key:
 
 def run_key(run: RunStatus) -> RunKey:
     return run.namespace, run.name
+
+
+class Review(NamedTuple):
+    """A resource's spec under today's policies."""
+
+    spec: Telemetry
+    notices: Sequence[Notice]
+    refusals: Sequence[Notice]
 
 
 @dataclass

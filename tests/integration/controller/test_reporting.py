@@ -5,6 +5,7 @@ import json
 import msgspec
 import pytest
 
+from benchmarks.harness import write_event_file
 from runtelemetry.contract.checkin import MAX_CHECK_IN_BYTES, CheckIn, Rates
 from tests.fakes import pods
 from tests.support import wait_for
@@ -56,6 +57,22 @@ def test_a_run_is_followed_to_its_end_and_outlives_its_pods(controller, cluster,
     assert "finalizers" not in cluster.get("rt", "llama", "--namespace", namespace)["metadata"]
     wait_for(lambda: controller.events(namespace, "RunIncomplete"))
     assert [len(controller.events(namespace, each)) for each in ("RunDegraded", "RunRecovered")] == [1, 1]
+
+
+def test_the_real_agent_is_understood(controller, cluster, namespace, minio, bucket, tmp_path):
+    resource = pods.resource(
+        namespace, spec={"storage": {"url": f"s3://{bucket}", "endpoint": minio.endpoint}}
+    )
+    cluster.apply(resource, pod := pods.admitted(pods.job_pod(namespace), resource))
+    write_event_file(tmp_path / "telemetry", steps=8)
+    with controller.real_agent(pod, tmp_path) as agent:
+        wait_for(lambda: controller.metric("runtelemetry_sent_bytes_total", run_namespace=namespace))
+        agent.stop()
+    cluster.kubectl("delete", "pods", "--all", "--namespace", namespace)
+    (run,) = controller.status_when(resource, lambda status: status.runs[0].ended_at).runs
+    assert (run.state, run.message) == ("Complete", "")
+    assert {sink.name: sink.last_step for sink in run.sinks}["events"] == 7
+    assert minio.sizes(bucket, run.location.removeprefix(f"s3://{bucket}/") + "/rank-0/events")
 
 
 def test_only_a_pods_own_token_is_heard(controller, cluster, namespace):

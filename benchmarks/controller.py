@@ -1,0 +1,209 @@
+"""The controller, with 5,000 injected pods checking in, 500 resources and 10,000 other pods.
+
+The API server, the tokens and the TLS are real. No kubelet runs: this program says that the pods are running,
+and checks in for each of them every 30 s, on a new connection, as agents do.
+"""
+
+import argparse
+import asyncio
+import os
+import random
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import aiohttp
+import msgspec
+
+from benchmarks.harness import Child, Row, report
+from dev.control_plane import running_api_server
+from dev.environment import safe_environment
+from dev.processes import wait_for
+from runtelemetry import kube
+from runtelemetry.contract import names
+from runtelemetry.contract.checkin import CHECK_IN_PATH, CHECK_IN_SECONDS, CheckIn, Rates
+from runtelemetry.contract.record import SinkRecord
+from runtelemetry.contract.settings import Controller as Address
+from tests.fakes import pods
+from tests.support.controller import Controller
+
+RESOURCES_PER_NAMESPACE = 10
+MEASURED_ROUNDS = 3
+VERTEX = {"project": "my-project", "region": "us-central1", "tensorboard": "1"}
+SPEC = pods.STORAGE | {"console": {"logInterval": 100}, "vertex": VERTEX}
+# A policy makes the controller sweep the other pods, which is its dearest case.
+POLICY = pods.policy("platform", {"limits": {"minFlushInterval": "5s"}})
+VARIABLES = [{"name": f"SETTING_{number}", "value": "x" * 60} for number in range(20)]
+
+
+async def in_parallel(calls):
+    """The results, in no order."""
+    calls, results = iter(calls), []
+
+    async def work():
+        results.extend([await call for call in calls])
+
+    await asyncio.gather(*(work() for _ in range(16)))
+    return results
+
+
+async def populate(api, resources, pods_each, others, ca_pem):
+    """Returns the resource's name and the token of each injected pod."""
+    namespaces = [f"team-{number}" for number in range(-(-resources // RESOURCES_PER_NAMESPACE))]
+    for name in namespaces:
+        await api.create("/api/v1/namespaces", {"metadata": {"name": name}})
+        await api.create(f"/api/v1/namespaces/{name}/serviceaccounts", {"metadata": {"name": "default"}})
+    await api.create(kube.POLICIES_PATH, POLICY)
+    manifests = [pods.resource(namespaces[n % len(namespaces)], f"run-{n}", SPEC) for n in range(resources)]
+    await in_parallel(api.create(kube.resources_path(m["metadata"]["namespace"]), m) for m in manifests)
+    address = Address("10.96.0.2", 8443, "controller", ca_pem)
+
+    async def injected(manifest, rank):
+        name, namespace = manifest["metadata"].values()
+        pod = pods.job_pod(namespace, name, rank, name)
+        pod["spec"]["containers"][0]["env"] = VARIABLES
+        path = f"/api/v1/namespaces/{namespace}"
+        made = await api.create(f"{path}/pods", pods.admitted(pod, manifest, POLICY, controller=address))
+        await api.patch(f"{path}/pods/{made['metadata']['name']}/status", {"status": pods.running()})
+        bound = {"kind": "Pod", "apiVersion": "v1", "name": made["metadata"]["name"]}
+        request = {"spec": {"audiences": [names.TOKEN_AUDIENCE], "boundObjectRef": bound}}
+        return name, (await api.create(f"{path}/serviceaccounts/default/token", request))["status"]["token"]
+
+    async def other(number):
+        spec = {"containers": [{"name": "web", "image": "web", "env": VARIABLES}]}
+        pod = {"metadata": {"name": f"web-{number}", "labels": {"app": "web"}}, "spec": spec}
+        await api.create(f"/api/v1/namespaces/{namespaces[number % len(namespaces)]}/pods", pod)
+
+    await in_parallel(map(other, range(others)))
+    return await in_parallel(injected(each, rank) for each in manifests for rank in range(pods_each))
+
+
+async def agent(session, controller, token, phase, outcomes):
+    """Each check-in adds one item, so the sum in a status says which check-ins it has taken in."""
+    url = f"https://127.0.0.1:{controller.port}{CHECK_IN_PATH}"
+    due, sent = time.monotonic() + phase, 0
+    while True:
+        await asyncio.sleep(due - time.monotonic())
+        due += CHECK_IN_SECONDS
+        sink = SinkRecord("ok", "s3://bucket/telemetry/team/run/rank-0", sent, sent + 1, 4096 * sent)
+        record = pods.record(sinks=dict.fromkeys(("events", "artifacts", "console", "vertex"), sink))
+        body, began = msgspec.json.encode(CheckIn(record, Rates(6))), time.monotonic()
+        try:
+            async with session.post(url, data=body, headers={"Authorization": f"Bearer {token}"}) as response:
+                await response.read()
+                response.raise_for_status()
+            sent += 1
+            outcomes.append((began, time.monotonic()))
+        except (aiohttp.ClientError, TimeoutError):
+            outcomes.append((began, None))
+
+
+async def oldest_unreported(api, answered):
+    """For how long the oldest check-in that status does not show has been waiting."""
+    oldest = 0
+    async for body in api.items(kube.resources_path()):
+        sinks = [sink for run in body.get("status", {}).get("runs", ()) for sink in run["sinks"]]
+        shown = sinks[0]["sentItems"] if sinks else 0
+        times = [end for _, end in answered[body["metadata"]["name"]] if end]
+        oldest = max(oldest, time.monotonic() - times[shown] if shown < len(times) else 0)
+    return oldest
+
+
+async def load(api, controller, child, tokens):
+    connector = aiohttp.TCPConnector(ssl=controller.tls, force_close=True, limit=0)
+    answered = {resource: [] for resource, _ in tokens}
+    phases = random.Random(0)
+    async with aiohttp.ClientSession(connector=connector) as session:
+        agents = [
+            asyncio.create_task(
+                agent(session, controller, token, phases.random() * CHECK_IN_SECONDS, answered[of])
+            )
+            for of, token in tokens
+        ]
+        cold = Stretch(controller, child)
+        await asyncio.sleep(CHECK_IN_SECONDS)
+        cold_cores = cold.cores()
+        await asyncio.sleep(CHECK_IN_SECONDS)
+        steady, ages = Stretch(controller, child), []
+        while steady.seconds() < MEASURED_ROUNDS * CHECK_IN_SECONDS:
+            ages.append(await oldest_unreported(api, answered))
+            await asyncio.sleep(5)
+        figures = cold_cores, steady.cores(), steady.writes_per_minute(), max(ages)
+        for task in agents:
+            task.cancel()
+        await asyncio.gather(*agents, return_exceptions=True)
+    return *figures, [outcome for each in answered.values() for outcome in each]
+
+
+class Stretch:
+    def __init__(self, controller, child):
+        self._controller, self._child = controller, child
+        self._writes_before = self._writes()
+        self._began, self._cpu_before = time.monotonic(), child.cpu_seconds()
+
+    def _writes(self):
+        return self._controller.metric("runtelemetry_status_writes_total")
+
+    def seconds(self):
+        return time.monotonic() - self._began
+
+    def cores(self):
+        return (self._child.cpu_seconds() - self._cpu_before) / self.seconds()
+
+    def writes_per_minute(self):
+        return 60 * (self._writes() - self._writes_before) / self.seconds()
+
+
+async def measure(controller, resources, pods_each, others):
+    async with kube.connect(timeout_seconds=300) as api:
+        tokens = await populate(api, resources, pods_each, others, (controller.folder / "ca.crt").read_text())
+        with Child(controller.command, env=controller.environment) as child:
+            await asyncio.to_thread(wait_for, controller.is_ready, "the controller", 600, OSError)
+            start_cpu = child.cpu_seconds()
+            cold, cores, writes, age, outcomes = await load(api, controller, child, tokens)
+            peak = child.stop().peak_mib
+    size = f"Controller, {len(tokens):,} pods checking in, {resources:,} resources, {others:,} other pods"
+    waits = [1000 * (end - began) for began, end in outcomes if end]
+    failed = len(outcomes) - len(waits)
+    each = writes / resources
+    return [
+        Row(f"{size}: CPU", cores, "cores", target="under 0.5", met=cores < 0.5),
+        Row(
+            "Controller: CPU in its first 30 s",
+            cold,
+            "cores",
+            note=f"after {start_cpu:.1f} CPU-s to get ready",
+        ),
+        Row("Controller: peak memory, start included", peak, "MiB", target="under 300", met=peak < 300),
+        Row("Controller: oldest check-in not yet in status", age, "s", target="at most 30", met=age <= 30),
+        Row(
+            "Controller: status writes for each resource",
+            each,
+            "a minute",
+            {"a write for each check-in": pods_each * 60 / CHECK_IN_SECONDS},
+            "at most 4, whatever the number of pods",
+            each <= 4,
+        ),
+        Row(
+            "Controller: median check-in",
+            statistics.median(waits),
+            "ms",
+            note=f"{failed} of {len(outcomes):,} failed",
+        ),
+    ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scale", type=float, default=1, help="multiply the numbers of pods and resources")
+    scale = parser.parse_args().scale
+    with safe_environment(), running_api_server() as cluster, tempfile.TemporaryDirectory() as folder:
+        controller = Controller(cluster, Path(folder))
+        os.environ["KUBECONFIG"] = str(cluster.kubeconfig)
+        rows = asyncio.run(measure(controller, round(500 * scale), 10, round(10_000 * scale)))
+    report("controller", rows, scale)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""What survives the controller's death, and what it does in Google's cloud."""
+
+import sys
+
+import pytest
+
+from dev.processes import run
+from runtelemetry.contract import names
+from runtelemetry.controller.provisioning import FINALIZER
+from tests.fakes import pods
+from tests.fakes.vertex import PROJECT, REGION, FakeVertex
+from tests.support import wait_for
+from tests.support.controller import condition
+
+
+def test_a_restart_counts_nothing_twice(stopped_controller, cluster, namespace):
+    controller, resource = stopped_controller, pods.resource(namespace)
+    ranks = [pods.admitted(pods.job_pod(namespace, rank=rank), resource) for rank in range(4)]
+    with controller.running():
+        cluster.apply(resource, *ranks)
+        tokens = [controller.token_of(pod) for pod in ranks]
+        for token, sent in zip(tokens, (1, 20, 300, 4000), strict=True):
+            controller.check_in(token, pods.record(sent_bytes=sent))
+        for pod, sent in zip(ranks, (1, 20), strict=False):
+            controller.set_status(pod, pods.ended(pods.record(final=True, sent_bytes=sent)))
+        cluster.kubectl("delete", "pod", "train-0-a", "--namespace", namespace)
+        controller.status_when(resource, lambda status: status.pods.total == 3 and status.runs[0].departed)
+
+    cluster.kubectl("delete", "pod", "train-2-a", "--namespace", namespace)
+    with controller.running() as process:
+        controller.check_in(tokens[3], pods.record(sent_bytes=4000))
+        (report,) = controller.status_when(resource, lambda status: status.runs[0].pods.vanished).runs
+        assert (report.pods.total, report.pods.complete, report.pods.running) == (4, 2, 1)
+        assert report.sinks[0].sent_bytes == 4321
+        process.terminate()
+        assert process.wait(timeout=120) == 0
+    assert "Traceback" not in controller.log.read_text()
+
+
+@pytest.fixture
+def google():
+    with FakeVertex() as fake:
+        yield fake, {names.VERTEX_ENDPOINT_VARIABLE: fake.endpoint, "RUNTELEMETRY_ALLOWED_PROJECTS": PROJECT}
+
+
+def test_instances_follow_their_resources(stopped_controller, cluster, namespace, google):
+    controller, (fake, variables) = stopped_controller, google
+
+    def wanting(name, **vertex):
+        return pods.resource(namespace, name, {"vertex": {"project": PROJECT, "region": REGION, **vertex}})
+
+    def finalizers(name):
+        return cluster.get("rt", name, "--namespace", namespace)["metadata"].get("finalizers")
+
+    def provisioned(resource):
+        status = controller.status_when(resource, lambda status: condition(status, "Ready")[0] == "True")
+        return status.vertex.tensorboard
+
+    kept, foreign = wanting("llama"), wanting("foreign", project="not-allowed")
+    removed, released = (wanting(name, deletionPolicy="Delete") for name in ("removed", "released"))
+    released["metadata"]["finalizers"] = ["example.com/theirs"]
+    pod = pods.admitted(pods.job_pod(namespace), kept)
+    with controller.running(**variables):
+        cluster.apply(kept, removed, released, foreign, pod)
+        instances = [provisioned(each) for each in (kept, removed, released)]
+        assert len(set(instances)) == len(fake.instances()) == 3
+        assert controller.check_in(controller.token_of(pod), pods.record()).tensorboard == instances[0]
+        assert (finalizers("llama"), finalizers("removed")) == (None, [FINALIZER])
+        refused = controller.status_when(foreign, lambda status: condition(status, "Ready")[0] == "False")
+        assert condition(refused, "VertexReady") == ("False", "ProjectNotAllowed")
+
+    cluster.kubectl("delete", "rt", "llama", "removed", "--namespace", namespace, "--wait=false")
+    with controller.running(**variables):
+        wait_for(lambda: "removed" not in cluster.kubectl("get", "rt", "--namespace", namespace).stdout)
+        assert len(fake.instances()) == 2
+
+    run(sys.executable, "-m", "runtelemetry", "release-finalizers", env=controller.environment)
+    assert finalizers("released") == ["example.com/theirs"]
+    assert len(fake.instances()) == 2

@@ -1,0 +1,323 @@
+"""From pods and records to status, with no API server and a clock that the test turns."""
+
+import json
+import uuid
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from prometheus_client import CollectorRegistry
+
+from runtelemetry.api.status import MAX_NAMED_PODS, MAX_RUNS
+from runtelemetry.contract.record import Omission, SinkRecord, TrainerExit
+from runtelemetry.contract.settings import Identity, Storage
+from runtelemetry.controller import announcements, report
+from runtelemetry.controller.cluster import LINGER_SECONDS, Cluster
+from runtelemetry.controller.metrics import MOST_REASONS, Metrics
+from runtelemetry.controller.pods import FIRST_CHECK_IN_SECONDS, SILENCE_SECONDS
+from runtelemetry.controller.runs import run_location
+from runtelemetry.controller.subject import key_of
+from tests.fakes import pods
+from tests.support.controller import condition
+
+
+class World:
+    """Plays the API server and the publisher."""
+
+    def __init__(self, manifest=None):
+        self.now = 1_800_000_000.0
+        self.manifest = manifest or pods.resource()
+        self.manifest["metadata"] |= {"uid": "resource", "generation": 1}
+        self.bodies = {}
+        self.restart()
+
+    def restart(self):
+        self.cluster = Cluster(lambda: self.now)
+        self.cluster.see_object(self.manifest)
+        for body in self.bodies.values():
+            self.cluster.see_pod(body)
+
+    def wait(self, seconds):
+        self.now += seconds
+        self.cluster.tidy()
+
+    def create(self, status=None, injected=True, policies=(), **which):
+        self.now += 1
+        body = pods.job_pod(**which)
+        body = pods.admitted(body, self.manifest, *policies) if injected else body
+        uid = str(uuid.uuid4())
+        body["metadata"] |= {"uid": uid, "creationTimestamp": pods.timestamp(self.now)}
+        self.bodies[uid] = body
+        self.update(uid, pods.running(self.now) if status is None else status)
+        return uid
+
+    def update(self, uid, status):
+        self.bodies[uid]["status"] = status
+        self.cluster.see_pod(self.bodies[uid])
+
+    def check_in(self, uid, **fields):
+        self.now += 1
+        self.cluster.hear(self.cluster.pods[uid], pods.record(self.now, **fields))
+
+    def finish(self, uid, exit_code=0, **fields):
+        self.now += 1
+        self.update(uid, pods.ended(pods.record(self.now, final=True, **fields), exit_code, self.now))
+
+    def delete(self, uid):
+        del self.bodies[uid]
+        self.cluster.lose_pod(uid)
+
+    def status(self):
+        subject, moment = self.cluster.subjects[key_of(self.manifest)], self.cluster.moment()
+        runs = report.runs_of(subject, moment)
+        if subject.key.is_policy:
+            status = report.policy_status(subject, [], runs, moment)
+        else:
+            status = report.resource_status(
+                subject, report.review(subject, self.cluster.policies), runs, moment
+            )
+        since = self.cluster.started_at
+        news = announcements.of_change(subject.reported, status, subject.run_phases, runs, since)
+        self.announced = [each.reason for each in news]
+        subject.reported, subject.run_phases = status, announcements.phases(runs)
+        subject.forget_unlisted_runs()
+        self.manifest["status"] = status.as_json()
+        return status
+
+    def run(self):
+        (run,) = self.status().runs
+        return run
+
+
+@pytest.fixture
+def world():
+    return World()
+
+
+def test_health_waits_for_acknowledged_data(world):
+    assert condition(world.status(), "Delivering") == ("Unknown", "NoRuns")
+    pod = world.create()
+    world.check_in(pod, state="waiting")
+    assert condition(world.status(), "Delivering") == ("Unknown", "Waiting")
+    world.check_in(pod, sent_bytes=1)
+    assert condition(world.status(), "Delivering") == ("True", "Delivering")
+
+
+def test_a_failing_sink_degrades_the_run_until_it_recovers(world):
+    pod = world.create()
+    world.check_in(pod, sinks={"vertex": SinkRecord("failing", last_error="UNAVAILABLE")})
+    assert "UNAVAILABLE" in world.run().message
+    assert "RunDegraded" in world.announced
+    world.check_in(pod, sinks={"vertex": SinkRecord("ok", errors=3, last_error="UNAVAILABLE")})
+    run = world.run()
+    assert (run.state, run.message, run.sinks[0].errors) == ("Running", "", 3)
+    assert world.announced == ["RunRecovered"]
+
+
+def test_a_dead_pods_failing_sink_does_not_describe_its_successor(world):
+    world.finish(world.create(), state="failing", last_error="timeout")
+    world.check_in(world.create(suffix="b"))
+    assert world.run().sinks[0].state == "ok"
+
+
+def test_time_alone_changes_nothing(world):
+    world.finish(world.create(), sent_bytes=5)
+    first = world.status()
+    world.wait(1000)
+    assert world.status() == first
+    world.restart()
+    assert (world.status(), world.announced) == (first, [])
+
+
+def test_unheard_pods_are_counted(world):
+    world.create()
+    world.check_in(world.create(rank=1))
+    world.create(rank=2, status={"phase": "Pending"})
+    assert (world.status().pods.never_checked_in, world.run().state) == (0, "Running")
+    world.wait(SILENCE_SECONDS + 1)
+    counts = world.status().pods
+    assert (counts.never_checked_in, counts.silent, counts.pending, world.run().state) == (
+        1,
+        1,
+        1,
+        "Degraded",
+    )
+
+
+def test_a_pod_that_never_started_lost_nothing(world):
+    world.delete(world.create(status={"phase": "Pending"}))
+    assert world.status().runs == []
+
+
+def test_a_killed_agent_leaves_its_pod_incomplete(world):
+    pod = world.create()
+    world.check_in(pod, pending_items=1, pending_bytes=9, pending_examples=("trace.pb",))
+    world.update(pod, pods.ended(None, at=world.now))
+    run = world.run()
+    assert (run.state, run.pods.vanished, run.sinks[0].pending_bytes) == ("Incomplete", 1, 0)
+    assert [(each.bytes, each.examples) for each in run.sinks[0].dropped] == [(9, ["trace.pb"])]
+
+
+def test_a_final_check_in_may_follow_a_forced_deletion(world):
+    pod = world.create()
+    world.delete(pod)
+    world.check_in(pod, final=True, sent_bytes=3)
+    world.wait(LINGER_SECONDS + 1)
+    assert not world.cluster.pods
+    assert (world.run().state, world.run().sinks[0].sent_bytes) == ("Complete", 3)
+
+
+@pytest.mark.parametrize(("second_wrote", "reason"), [(True, "Complete"), (False, "WroteNothing")])
+def test_a_run_wrote_nothing_only_if_no_rank_did(world, second_wrote, reason):
+    world.finish(world.create(), wrote_nothing=True)
+    world.finish(world.create(rank=1), wrote_nothing=not second_wrote)
+    assert condition(world.status(), "Delivering")[1] == reason
+    assert ("/telemetry" in world.run().message) != second_wrote
+
+
+def test_the_first_failure_is_found_within_a_second_and_kept(world):
+    ranks = [world.create(rank=rank) for rank in range(3)]
+    for pod, code, fraction in zip(ranks, (143, 1, 143), (0.7, 0.2, 0.5), strict=True):
+        record = pods.record(world.now, final=True, trainer_exit=TrainerExit(code, world.now + fraction))
+        world.update(pod, pods.ended(record, code, world.now))
+        world.delete(pod)
+    world.wait(LINGER_SECONDS + 1)
+    world.status()
+    world.restart()
+    run = world.run()
+    assert (run.first_failure.rank, run.first_failure.exit_code, run.pods.failed) == ("1", 1, 3)
+
+
+def test_a_restart_keeps_the_sums_until_the_pods_have_spoken(world):
+    world.check_in(world.create(), sent_bytes=70)
+    before = world.run()
+    world.restart()
+    assert world.run() == before
+    world.wait(FIRST_CHECK_IN_SECONDS + 1)
+    assert world.run().pods.never_checked_in == 1
+
+
+def test_requests_that_kueue_misses_are_summed_over_unfinished_pods(world):
+    ranks = [world.create(rank=rank) for rank in range(65)]
+    world.finish(ranks[0])
+    each = world.cluster.pods[ranks[1]].admission.added_millicores
+    assert each > 0
+    assert world.status().uncounted_requests.cpu == f"{64 * each}m"
+
+
+def test_a_policy_reports_the_pods_that_only_it_covers():
+    world = World(pods.policy("platform", {"defaults": pods.STORAGE}))
+    world.check_in(world.create(label=""), sent_bytes=4)
+    status = world.status()
+    assert (status.pods.running, status.affected_pods) == (1, 1)
+    assert status.runs[0].location == "s3://bucket/telemetry/research/train"
+
+
+def test_a_policy_that_selects_pods_can_bring_a_resource_its_vertex_project(world):
+    vertex = {"project": "my-project", "region": "us-central1"}
+    policy = pods.policy(
+        "tpu", {"podSelector": {"matchLabels": {"tpu": "yes"}}, "defaults": {"vertex": vertex}}
+    )
+    policy["metadata"] |= {"uid": "policy", "generation": 1}
+    world.cluster.see_object(policy)
+    assert world.status().vertex is None
+    world.create(labels={"tpu": "yes"}, policies=[policy])
+    assert condition(world.status(), "VertexReady") == ("Unknown", "Checking")
+
+
+def test_status_stays_small_and_shows_both_live_and_ended_runs(world):
+    noise = "\N{SNOWMAN}" * 5000
+    losses = tuple(Omission(f"{number}{noise}", 2**70, -5, (noise, noise + "2")) for number in range(50))
+    for number in range(3 * MAX_RUNS):
+        pod = world.create(job=f"job{number}")
+        say = world.finish if number < MAX_RUNS else world.check_in
+        say(pod, dropped=losses, notes=(noise,), last_step=2**80, lag_seconds=1e300)
+        world.create(job=f"missed{number}", injected=False)
+    status = world.status()
+    assert len(json.dumps(status.as_json(), ensure_ascii=False).encode()) < 200_000
+    assert {run.state for run in status.runs} == {"Degraded", "Incomplete"}
+    assert len(status.runs) + status.omitted_runs == status.uninjected.count == 3 * MAX_RUNS
+    assert len(status.uninjected.pods) == MAX_NAMED_PODS
+    assert max(loss.count for loss in status.runs[0].sinks[0].dropped) < 2**63
+    assert world.announced[announcements.MOST_AT_ONCE :] == ["ManyChanges"]
+
+
+def test_old_runs_are_forgotten(world):
+    for number in range(2 * MAX_RUNS):
+        pod = world.create(job=f"job{number}")
+        world.finish(pod)
+        world.delete(pod)
+    world.wait(LINGER_SECONDS + 1)
+    assert [run.name for run in world.status().runs] == [f"job{n}" for n in range(2 * MAX_RUNS)][
+        : -MAX_RUNS - 1 : -1
+    ]
+    assert len(world.cluster.subjects[key_of(world.manifest)].runs) == MAX_RUNS
+
+
+def test_metrics_count_each_byte_once_and_keep_their_labels_few(world):
+    old = world.create()
+    world.wait(10)
+    world.restart()
+    registry = CollectorRegistry()
+    world.cluster.on_record = Metrics(world.cluster, registry).count_record
+    new = world.create(rank=1)
+    for sent in range(1, 2 * MOST_REASONS):
+        world.check_in(old, sent_bytes=10_000 + sent)
+        world.check_in(new, sent_bytes=sent, dropped=(Omission(f"reason{sent}", 1),))
+    labels = {"run_namespace": "research", "sink": "events"}
+    assert registry.get_sample_value("runtelemetry_sent_bytes_total", labels) == sent + sent - 1
+    drops = [
+        s for family in registry.collect() for s in family.samples if s.name == "runtelemetry_drops_total"
+    ]
+    assert len(drops) == MOST_REASONS + 1
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        ("{namespace}/{run_name}/rank-{rank:03d}", "s3://b/ns/run"),
+        ("{run_name}/{attempt}/{pod}", "s3://b/run"),
+        ("{run_name}", "s3://b/run"),
+        ("rank{rank}/{run_name}", "s3://b"),
+    ],
+)
+def test_a_runs_location_holds_all_its_ranks(path, expected):
+    assert run_location(Storage("s3://b/", path), Identity("ns", "run", pod="p")) == expected
+
+
+STEPS = st.sampled_from(["create", "send", "finish", "delete", "wait", "restart", "delete unseen"])
+
+
+@settings(max_examples=150)
+@given(st.lists(st.tuples(STEPS, st.integers(0, 9)), max_size=25))
+def test_no_history_counts_a_pod_or_a_byte_twice(steps):
+    world, sent, finished, exact = World(), {}, set(), True
+    for step, choice in [("create", 0), *steps]:
+        present = list(world.bodies)
+        pod = present[choice % len(present)] if present else None
+        if step == "create":
+            sent[world.create(rank=len(sent))] = 0
+        elif step in ("send", "finish") and pod and pod not in finished:
+            sent[pod] += 10 + choice
+            (world.check_in if step == "send" else world.finish)(pod, sent_bytes=sent[pod])
+            finished |= {pod} if step == "finish" else set()
+        elif step == "delete" and pod:
+            exact &= world.cluster.pods[pod].record is not None or not sent[pod]
+            world.delete(pod)
+        elif step == "wait":
+            world.wait(20 * choice)
+        elif step in ("restart", "delete unseen"):
+            if step == "delete unseen" and pod:
+                del world.bodies[pod]
+                exact = False
+            world.restart()
+        world.status()
+    for pod in world.bodies.keys() - finished:
+        world.finish(pod, sent_bytes=sent[pod])
+        finished.add(pod)
+    run = world.run()
+    reported = sum(sink.sent_bytes for sink in run.sinks)
+    assert run.pods.total == run.pods.complete + run.pods.incomplete == len(sent)
+    assert run.pods.complete <= len(finished)
+    assert reported <= sum(sent.values())
+    assert not exact or (reported, run.pods.complete) == (sum(sent.values()), len(finished))
