@@ -6,10 +6,11 @@ import pytest
 from msgspec.structs import replace
 
 from runtelemetry.agent.sinks import artifacts
-from runtelemetry.agent.sinks.artifacts import sink, timing
+from runtelemetry.agent.sinks.artifacts import timing, uploader
 from runtelemetry.contract.settings import ArtifactRule, Identity, Settings, Storage
 from runtelemetry.stores import open_store
 from tests.fakes.agent import Surroundings
+from tests.fakes.gcs import running_gcs
 
 
 class Watched:
@@ -63,8 +64,18 @@ class Pod:
         return self.flush()
 
 
-@pytest.fixture(params=["file", "s3"])
-def place(request, tmp_path):
+@pytest.fixture
+def gcs():
+    with running_gcs(seconds_between_writes=0.002) as fake:
+        yield fake
+
+
+@pytest.fixture(params=["file", "s3", "gs"])
+def place(request, tmp_path, monkeypatch):
+    if request.param == "gs":
+        monkeypatch.setattr("runtelemetry.stores.gcs.SECONDS_BETWEEN_WRITES", 0.002)
+        gcs = request.getfixturevalue("gcs")
+        return f"gs://{gcs.new_bucket(soft_delete_seconds=0)}", gcs.endpoint
     if request.param == "file":
         return f"file://{tmp_path}/bucket", ""
     minio = request.getfixturevalue("minio")
@@ -74,7 +85,7 @@ def place(request, tmp_path):
 @pytest.fixture
 def store(place, monkeypatch):
     watched = Watched(open_store(*place))
-    monkeypatch.setattr(sink, "pod_store", lambda *_: watched)
+    monkeypatch.setattr(uploader, "pod_store", lambda *_: watched)
     return watched
 
 

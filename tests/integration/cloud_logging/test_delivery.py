@@ -122,6 +122,17 @@ def test_a_full_backlog_sheds_the_lowest_severity_first_and_counts_it(new_pod, f
     assert [(lost.reason, lost.count) for lost in record.dropped] == [("backlog-full", 3000 - len(kept))]
 
 
+def test_syncing_more_than_a_backlog_under_a_rate_limit_drops_nothing(new_pod, fake, monkeypatch):
+    monkeypatch.setattr(sink, "MAX_BACKLOG_BYTES", 60_000)
+    pod = new_pod(entries_per_second=20)
+    pod.write(numbered(range(3000)))
+    assert pod.drain().pending_items
+    for _ in range(10):
+        record = pod.flush(after_seconds=15)
+
+    assert record.whole and arrived(fake) == list(range(3000))
+
+
 def test_five_minutes_over_quota_are_met_with_few_requests(new_pod, fake):
     fake.refuse_with = grpc.StatusCode.RESOURCE_EXHAUSTED
     pod = new_pod()
@@ -134,6 +145,19 @@ def test_five_minutes_over_quota_are_met_with_few_requests(new_pod, fake):
 
     assert pod.flush(after_seconds=60).whole
     assert arrived(fake) == list(range(300))
+
+
+def test_a_damaged_backlog_is_replaced(new_pod, fake):
+    pod = new_pod()
+    pod.write(numbered([0]))
+    pod.flush()
+    (pod.surroundings.context.state.folder / "backlog.db").write_bytes(b"what a power cut left" * 100)
+    for number in (1, 2):
+        pod.restart()
+        pod.write(numbered([number]))
+        assert pod.flush().whole
+
+    assert fake.received == 4  # the first entry twice, and no other
 
 
 def test_a_full_disk_does_not_stop_the_entries(new_pod, fake):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import grpc
 
+from benchmarks.harness import agent
 from tests.support import wait_for
 
 # For each number on its input, it writes that many entries and says so.
@@ -69,3 +70,17 @@ def test_over_quota_the_trainer_is_unchanged_memory_is_flat_and_each_entry_arriv
     assert run.returncode == 42
     assert fake.received == 14_000
     assert sorted(entry.json_payload["n"] for entry in fake.entries()) == list(range(14_000))
+
+
+def test_an_agent_that_is_killed_again_and_again_stores_each_line_once(new_pod, fake):
+    pod = new_pod()
+    pod.write([{"n": number} for number in range(20_000)])
+    for received in (1, 5000, 10_000):
+        with agent(pod.settings):
+            wait_for(lambda received=received: fake.received >= received, "entries to arrive")
+        pod.write(b"\n")  # the file's own time moves on, and must not reach an entry that is sent again
+    with agent(pod.settings) as last:
+        wait_for(lambda: len(fake.entries()) >= 20_000, "the rest to arrive")
+        last.stop()
+
+    assert sorted(entry.json_payload["n"] for entry in fake.entries()) == list(range(20_000))

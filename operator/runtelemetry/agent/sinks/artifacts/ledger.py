@@ -1,12 +1,13 @@
 """What has been sent of each file, kept so that a restart or a second `sync` sends only what is new."""
 
 import sqlite3
+import threading
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from runtelemetry.agent.sinks.artifacts.naming import Names, digest
+from runtelemetry.agent.sinks.artifacts.naming import digest
 from runtelemetry.agent.sinks.database import Database
 from runtelemetry.agent.sources.files import WatchedFile
 
@@ -25,21 +26,31 @@ class Sent(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Ledger:
-    def __init__(self, folder: Path, names: Names) -> None:
+    """A file is known by its name and the remote name it wants, so that a changed rule sends it again."""
+
+    def __init__(self, folder: Path) -> None:
         schema = "CREATE TABLE IF NOT EXISTS sent (id TEXT PRIMARY KEY, facts BLOB) WITHOUT ROWID;"
         self._database = Database(folder / "ledger.db", schema)
-        self._names = names
+        self._unsaved: dict[str, Sent] = {}
+        self._lock = threading.Lock()
 
-    def get(self, file: WatchedFile) -> Sent | None:
-        with self._database.transaction() as sql:
-            row = sql.execute("SELECT facts FROM sent WHERE id = ?", [self._id(file)]).fetchone()
+    def get(self, file: WatchedFile, wanted: str) -> Sent | None:
+        id_ = digest(file.name, wanted)
+        with self._lock, self._database.transaction() as sql:
+            if id_ in self._unsaved:
+                return self._unsaved[id_]
+            row = sql.execute("SELECT facts FROM sent WHERE id = ?", [id_]).fetchone()
         return msgspec.msgpack.decode(row[0], type=Sent) if row else None
 
-    def put(self, file: WatchedFile, sent: Sent) -> None:
-        # The object's metadata says the same, so a lost row costs only a request.
-        with suppress(sqlite3.OperationalError), self._database.transaction() as sql:
-            sql.execute("REPLACE INTO sent VALUES (?, ?)", [self._id(file), msgspec.msgpack.encode(sent)])
+    def put(self, file: WatchedFile, wanted: str, sent: Sent) -> None:
+        with self._lock:
+            self._unsaved[digest(file.name, wanted)] = sent
 
-    def _id(self, file: WatchedFile) -> str:
-        """With the remote name, so that a changed rule takes effect at the next `sync`."""
-        return digest(file.name, self._names.wanted(file))
+    def save(self) -> None:
+        """Many rows at once. An object's metadata says the same, so a row lost to a kill costs little."""
+        with self._lock, suppress(sqlite3.OperationalError):
+            if self._unsaved:
+                rows = ((id_, msgspec.msgpack.encode(sent)) for id_, sent in self._unsaved.items())
+                with self._database.transaction() as sql:
+                    sql.executemany("REPLACE INTO sent VALUES (?, ?)", rows)
+                self._unsaved.clear()

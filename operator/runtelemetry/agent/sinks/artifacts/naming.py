@@ -17,7 +17,6 @@ _UNSTORABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
 class Names:
     def __init__(self, storage: Storage, identity: Identity) -> None:
         self.folder = layout.pod_folder(storage, identity)
-        self._identity = identity
         self._fields = identity_fields(identity)
         self._rules = [(FilePattern(rule.include), rule.remote_name) for rule in storage.artifacts]
 
@@ -28,10 +27,10 @@ class Names:
                 return _storable(remote_name(template, {**self._fields, **captured}, file.name))
         return _storable(posixpath.join(self.folder, file.name))
 
-    def owner(self, file: WatchedFile) -> str:
-        """Stands for this file in this pod, and for no other."""
-        identity = self._identity
-        return digest(identity.namespace, identity.pod, identity.pod_uid, identity.attempt, file.name)
+
+def owner(file: WatchedFile, identity: Identity) -> str:
+    """Stands for this file in this pod, and for no other."""
+    return digest(identity.namespace, identity.pod, identity.pod_uid, identity.attempt, file.name)
 
 
 def marked(key: str, mark: str) -> str:

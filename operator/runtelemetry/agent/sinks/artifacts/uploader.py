@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from functools import cached_property
 from typing import IO, cast
 
 from msgspec.structs import replace
@@ -9,10 +10,19 @@ from msgspec.structs import replace
 from runtelemetry.agent.omissions import printable
 from runtelemetry.agent.sinks.artifacts import timing
 from runtelemetry.agent.sinks.artifacts.ledger import Sent
-from runtelemetry.agent.sinks.artifacts.naming import Names, digest, marked
+from runtelemetry.agent.sinks.artifacts.naming import digest, marked, owner
 from runtelemetry.agent.sinks.artifacts.source import Source
 from runtelemetry.agent.tally import Tally
-from runtelemetry.stores import ConflictError, DeniedError, Metadata, Store, Stored, UnsupportedError
+from runtelemetry.contract.settings import Identity, Storage
+from runtelemetry.stores import (
+    ConflictError,
+    DeniedError,
+    Metadata,
+    Store,
+    Stored,
+    UnsupportedError,
+    pod_store,
+)
 
 # A store refuses a taken name only after the last byte, so for a file this large we ask first.
 LARGE_BYTES = 8 * 2**20
@@ -24,12 +34,17 @@ _NO_APPENDS = (
 
 
 class Uploader:
-    def __init__(self, store: Store, names: Names, tally: Tally) -> None:
-        self._store, self._names, self._tally = store, names, tally
+    def __init__(self, storage: Storage, identity: Identity, tally: Tally) -> None:
+        self._storage, self._identity, self._tally = storage, identity, tally
         self._appends = True
         self._met_conflict = False
         self._appended: set[str] = set()
         self._told: set[str] = set()
+
+    @cached_property
+    def _store(self) -> Store:
+        """Opened with the first file, so that a pod with none imports no SDK."""
+        return pod_store(self._storage, self._identity)
 
     @property
     def growth_share(self) -> float:
@@ -38,27 +53,28 @@ class Uploader:
             return timing.SHARE_IF_SENT_WHOLE
         return timing.SHARE_IF_VERSIONS_ARE_KEPT if self._store.keeps_overwritten() else 0
 
-    def send(self, source: Source, earlier: Sent | None) -> Sent:
-        if earlier is None or earlier.owner != self._names.owner(source.file):
+    def send(self, source: Source, wanted: str, earlier: Sent | None) -> Sent:
+        if earlier is None or earlier.owner != owner(source.file, self._identity):
             # Before the upload, so that a rewrite in between can only make the checksum fail to match.
             checksum = source.checksum(0, source.size) if timing.holds_lines(source.file) else None
-            return replace(self._create(source), checksum=checksum)
+            return replace(self._create(source, wanted), checksum=checksum)
         kept = min(earlier.size, source.size)
         start = source.checksum(0, kept)
         checksum = source.checksum(kept, source.size, start)
         grew = (kept, start) == (earlier.size, earlier.checksum)
         if grew and kept == source.size:  # only touched
             return replace(earlier, version=source.version)
-        sent = (self._append(source, earlier) if grew else None) or self._overwrite(source, earlier.key)
+        sent = (self._append(source, earlier) if grew else None) or self._overwrite(
+            source, earlier.key, wanted
+        )
         return replace(sent, first_at=earlier.first_at, checksum=checksum, grew=grew)
 
     def tidy(self) -> None:
         while self._appended:
             self._store.tidy(self._appended.pop())
 
-    def _create(self, source: Source) -> Sent:
+    def _create(self, source: Source, key: str) -> Sent:
         """One request for a new small file. The store's own condition settles a race between pods."""
-        key, owner = self._names.wanted(source.file), self._names.owner(source.file)
         found = self._look(key) if self._met_conflict or source.size > LARGE_BYTES else None
         if found is None:
             try:
@@ -69,18 +85,18 @@ class Uploader:
         if found and found.metadata.get(_VERSION) == source.version:
             self._tally.sent()
             return _as_sent(found, source)
-        if found and found.metadata.get(_OWNER) == owner:
-            return self._overwrite(source, key)
-        sent = self._overwrite(source, marked(key, owner))
+        ours = owner(source.file, self._identity)
+        if found and found.metadata.get(_OWNER) == ours:
+            return self._overwrite(source, key, key)
+        sent = self._overwrite(source, marked(key, ours), key)
         self._tell_of_other_name("was taken by another file or pod", key, sent)
         return sent
 
-    def _overwrite(self, source: Source, key: str) -> Sent:
+    def _overwrite(self, source: Source, key: str, wanted: str) -> Sent:
         try:
             return self._upload(source, key, create_only=False)
         except DeniedError:  # on GCS, the right to create does not include the right to replace
-            wanted = self._names.wanted(source.file)
-            fresh = marked(wanted, digest(self._names.owner(source.file), source.version))
+            fresh = marked(wanted, digest(owner(source.file, self._identity), source.version))
             try:
                 sent = self._upload(source, fresh, create_only=True)
             except ConflictError:  # nobody else has this name, so a reply was lost
@@ -120,7 +136,7 @@ class Uploader:
         return None
 
     def _stamp(self, source: Source) -> Metadata:
-        return {_OWNER: self._names.owner(source.file), _VERSION: source.version}
+        return {_OWNER: owner(source.file, self._identity), _VERSION: source.version}
 
     def _tell_of_other_name(self, why: str, wanted: str, sent: Sent) -> None:
         if why not in self._told:
@@ -132,5 +148,5 @@ class Uploader:
 
 
 def _as_sent(stored: Stored, source: Source) -> Sent:
-    now, owner = time.time(), stored.metadata.get(_OWNER, "")
-    return Sent(stored.key, owner, source.version, source.size, stored.tag, stored.version, now, now)
+    now, sender = time.time(), stored.metadata.get(_OWNER, "")
+    return Sent(stored.key, sender, source.version, source.size, stored.tag, stored.version, now, now)

@@ -7,7 +7,6 @@ import sqlite3
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import BinaryIO
 
 import msgspec
@@ -45,13 +44,14 @@ class Intake:
             row = sql.execute("SELECT series FROM thinning").fetchone()
         self._series = msgspec.msgpack.decode(row[0], type=dict[str, Series[Entry]]) if row else {}
 
-    def pages(self) -> Iterator[None]:
+    def pages(self) -> Iterator[bool]:
         """Take in all that is new, pausing after each page. The caller may stop at any pause."""
         feed, draining = self._context.feed, self._context.stop.draining
         for file in checkpoints.files(self._context):
             origin = self._origin(render(CHECKPOINT_LOG, self._fields), container=file.folder)
-            with suppress(FileNotFoundError), file.open() as stream:
-                yield from (None for _ in self._read(file, stream, origin, draining))
+            if opened := feed.open(file):
+                with opened:
+                    yield from (True for _ in self._read(file, opened, origin, draining))
         # Oldest first, so that a rotated file has claimed its cursor before its successor looks for one.
         for file in sorted(feed.changed(), key=lambda each: (each.modified_ns, each.name.endswith(".jsonl"))):
             if opened := feed.open(file):
@@ -62,9 +62,9 @@ class Intake:
             if last_points := thinner.release():
                 self._queue.add(last_points, lambda sql: self._save_thinning(sql, thinner))
                 self._series = thinner.series
-                yield
+                yield True
 
-    def _read_watched(self, file: WatchedFile, stream: BinaryIO, final: bool) -> Iterator[None]:
+    def _read_watched(self, file: WatchedFile, stream: BinaryIO, final: bool) -> Iterator[bool]:
         feed = self._context.feed
         if os.fstat(stream.fileno()).st_ino != file.inode and not final:
             return  # rotated since the scan: the next one shows both files
@@ -72,7 +72,7 @@ class Intake:
         offset = 0
         for offset in self._read(file, stream, origin, final):
             feed.advance(file, offset)
-            yield
+            yield True
         if offset >= min(file.size, os.fstat(stream.fileno()).st_size):
             feed.done(file)
 

@@ -35,10 +35,9 @@ class CloudLoggingSink:
     def flush(self) -> float | None:
         pages = self._intake.pages()
         try:
-            self._send(at_least=_BATCH_ENTRIES)  # first, so that a full backlog stays as it is in an outage
-            for _ in pages:
+            self._send(at_least=_BATCH_ENTRIES)
+            while self._make_room() and next(pages, None):
                 self._send(at_least=_BATCH_ENTRIES)
-                self._shed()
             self._send(at_least=1)
         except Exception:
             self._fill(pages)
@@ -50,16 +49,23 @@ class CloudLoggingSink:
         # Soon, since a new lease can shorten the wait, but not so soon that requests become tiny.
         return min(max(self._delay(), 0.25 if self._context.stop.draining else 1), 2)
 
-    def _fill(self, pages: Iterator[None]) -> None:
+    def _fill(self, pages: Iterator[bool]) -> None:
         """In an outage, put what fits out of the way of rotation. The rest can wait in the files."""
-        while self._backlog.bytes < MAX_BACKLOG_BYTES and next(pages, False) is None:
+        while self._backlog.bytes < MAX_BACKLOG_BYTES and next(pages, None):
             self._report()
 
-    def _shed(self) -> None:
-        """Over the limit for so long, a later error is worth more than an earlier detail."""
-        count, size = self._backlog.shed(MAX_BACKLOG_BYTES) if self._delay() else (0, 0)
-        if count:
-            self._context.tally.dropped("backlog-full", size=size, count=count)
+    def _make_room(self) -> bool:
+        """Whether to read on. So far over the limit, a later error is worth more than an earlier detail.
+
+        In the last flush no later error will come, so `sync` takes its time and drops nothing.
+        """
+        if self._backlog.bytes <= MAX_BACKLOG_BYTES:
+            return True
+        if self._context.stop.draining:
+            return False
+        count, size = self._backlog.shed(MAX_BACKLOG_BYTES)
+        self._context.tally.dropped("backlog-full", size=size, count=count)
+        return True
 
     def _delay(self) -> float:
         return max(self._bytes.delay(), self._entries.delay())

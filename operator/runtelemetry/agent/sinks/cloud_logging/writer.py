@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import grpc
-from grpc_status import rpc_status
+from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
 
 from runtelemetry import google_api
 from runtelemetry.agent.sinks.cloud_logging import entries
@@ -69,8 +69,8 @@ class Writer:
 
 
 def _faults(error: Any) -> dict[int, Any]:
-    status, partial = rpc_status.from_call(error), entries.PartialErrors()
-    for detail in status.details if status else ():
+    trailers, partial = dict(error.trailing_metadata() or ()), entries.PartialErrors()
+    for detail in Status.FromString(trailers.get("grpc-status-details-bin", b"")).details:
         if detail.Unpack(partial):
             break
     return dict(partial.log_entry_errors)
