@@ -20,7 +20,7 @@ from tests.support.buckets import Pod, event_objects
 from tests.support.event_files import write
 
 TAGS = 5
-PATIENCE_SECONDS = 40
+PATIENCE_SECONDS = 30
 
 
 def our_objects(flushes, soft_delete_seconds):

@@ -202,7 +202,7 @@ def main():
     aws_cli()
     with safe_environment(), running_minio() as minio:
         os.environ["AWS_REGION"] = os.environ["AWS_DEFAULT_REGION"]
-        rows = compare(minio, 100 * scale, 200, 0.2) + compare(minio, 200 * scale, 5, 0.1)
+        rows = compare(minio, 100 * scale, 200, 0.25) + compare(minio, 300 * scale, 5, 0.1)
     report("live_events", rows, scale)
 
 

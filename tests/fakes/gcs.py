@@ -146,6 +146,8 @@ class FakeGcs:
         name, metadata = resource["name"], resource.get("metadata") or {}
         former = bucket.objects.get(name)
         generation = former.generation if former else 0
+        if former:  # first, the less helpful of the two orders: the documents do not say which it is
+            bucket.require("objects.delete")
         if int(query.get("ifGenerationMatch", generation)) != generation:
             raise RefusedError(412, "At least one of the preconditions did not hold.")
         if resource.get("crc32c", _crc32c(data)) != _crc32c(data):

@@ -86,6 +86,8 @@ class FolderStore:
         with _translated():
             if not self._path(key).is_file():
                 return None
+            if not self._staging.exists():  # we have never written here, and may not be allowed to
+                return self._stored(key, NO_METADATA)
         with self._locked():
             return self._settled(key)
 

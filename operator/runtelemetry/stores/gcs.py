@@ -71,7 +71,7 @@ class GcsStore:
         self, key: str, data: bytes, *, metadata: Metadata = NO_METADATA, create_only: bool = False
     ) -> Stored:
         blob = self._blob(key, metadata, crc32c(data))
-        with self._writing(key):
+        with self._writing(key, create_only):
             blob.upload_from_string(data, blob.content_type, **self._upload_options(create_only))
         return self._stored(blob)
 
@@ -92,7 +92,7 @@ class GcsStore:
             return self.put(key, data, metadata=metadata, create_only=create_only)
         blob = self._blob(key, metadata, crc32c(body))
         blob.chunk_size = CHUNK_BYTES
-        with self._writing(key):
+        with self._writing(key, create_only):
             # Told no size, the SDK sends chunks. An abandoned session costs nothing, and expires.
             blob.upload_from_file(body, **self._upload_options(create_only))
         return self._stored(blob)
@@ -181,11 +181,17 @@ class GcsStore:
         )
 
     @contextmanager
-    def _writing(self, key: str) -> Iterator[None]:
+    def _writing(self, key: str, create_only: bool = False) -> Iterator[None]:
         if (written := self._written.get(key)) is not None:
             time.sleep(max(0, written + SECONDS_BETWEEN_WRITES - time.monotonic()))
-        with self._translated(key):
-            yield
+        try:
+            with self._translated(key):
+                yield
+        except DeniedError as error:
+            # Only an overwrite needs this right, so the refusal says as much as a failed precondition.
+            if create_only and "storage.objects.delete" in str(error):
+                raise ConflictError(str(error)) from error
+            raise
         now = time.monotonic()
         with self._lock:
             recent = {name: at for name, at in self._written.items() if now - at < SECONDS_BETWEEN_WRITES}

@@ -28,6 +28,7 @@ _ERRORS: dict[str, type[StoreError]] = {
     **dict.fromkeys(("NoSuchKey", "NoSuchVersion", "404"), MissingError),
     **dict.fromkeys(("NotImplemented", "XNotImplemented", "MethodNotAllowed", "501"), UnsupportedError),
 }
+_STALE_CREDENTIALS = ("ExpiredToken", "InvalidAccessKeyId", "InvalidToken", "SignatureDoesNotMatch")
 
 
 @dataclass(frozen=True)
@@ -162,6 +163,9 @@ class Bucket:
             # Only the code and the message: the rest of a reply can echo the credentials.
             code = error.response.get("Error", {}).get("Code", "")
             message = error.response.get("Error", {}).get("Message", "")
+            if code in _STALE_CREDENTIALS:
+                with suppress(BotoCoreError):
+                    self._client.connect()
             # MinIO refuses to delete a locked version with a general code.
             kind = DeniedError if "WORM" in message else _ERRORS.get(code, StoreError)
             raise kind(f"{error.operation_name} on {self.url(key)}: {code}: {message}") from error

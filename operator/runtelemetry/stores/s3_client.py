@@ -1,19 +1,24 @@
 """The boto3 client that all the sinks share, and a shorter way through it for small objects."""
 
+import gzip
 import os
 import re
 import threading
 from contextlib import suppress
 from functools import lru_cache
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import boto3
+import botocore.session
+import msgspec
 from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError
+from botocore.exceptions import BotoCoreError, NoCredentialsError
+from botocore.loaders import JSONFileLoader
 
 Reply = dict[str, Any]
 
@@ -40,6 +45,16 @@ class _Route(NamedTuple):
     region: str
 
 
+class _ModelFiles(JSONFileLoader):
+    """The SDK reads megabytes of JSON into ordered dicts. Plain ones take much less time and memory."""
+
+    def load_file(self, file_path: str) -> Any:
+        plain, packed = Path(f"{file_path}.json"), Path(f"{file_path}.json.gz")
+        if plain.is_file():
+            return msgspec.json.decode(plain.read_bytes())
+        return msgspec.json.decode(gzip.decompress(packed.read_bytes())) if packed.is_file() else None
+
+
 class Client:
     """Half the cost of a small PUT is the SDK finding out, each time, where to send it and how to sign it.
 
@@ -48,11 +63,22 @@ class Client:
     """
 
     def __init__(self, endpoint: str) -> None:
-        self._session = boto3.Session()
-        self.sdk: Any = self._session.client("s3", endpoint_url=endpoint or None, config=_CONFIG)
+        self._endpoint = endpoint
         self._routes: dict[str, _Route] = {}  # by bucket
         self._thread = threading.local()
-        self.sdk.meta.events.register("before-send.s3.PutObject", self._observe)
+        self.connect()
+
+    def connect(self) -> None:
+        """Look for credentials. The SDK does so only once, though they may come late or be replaced."""
+        session = botocore.session.get_session()
+        session.get_component("data_loader").file_loader = _ModelFiles()
+        if (credentials := session.get_credentials()) is None:
+            raise NoCredentialsError
+        sdk: Any = boto3.Session(botocore_session=session).client(
+            "s3", endpoint_url=self._endpoint or None, config=_CONFIG
+        )
+        sdk.meta.events.register("before-send.s3.PutObject", self._observe)
+        self.sdk, self._credentials = sdk, credentials
 
     def call(self, operation: str, bucket: str, key: str, arguments: dict[str, Any]) -> Reply:
         small_put = operation == "put_object" and isinstance(arguments["Body"], bytes)
@@ -79,8 +105,7 @@ class Client:
         headers |= {f"x-amz-meta-{name}": value for name, value in arguments["Metadata"].items()}
         request = AWSRequest("PUT", route.url + quote(key), headers, arguments["Body"])
         request.context["client_config"] = _CONFIG
-        credentials: Any = self._session.get_credentials()
-        S3SigV4Auth(credentials.get_frozen_credentials(), "s3", route.region).add_auth(request)
+        S3SigV4Auth(self._credentials.get_frozen_credentials(), "s3", route.region).add_auth(request)
         response = self.sdk._endpoint.http_session.send(request.prepare())
         if response.status_code != HTTPStatus.OK:
             return None

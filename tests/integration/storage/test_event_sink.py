@@ -5,9 +5,12 @@ import shutil
 import tempfile
 
 import pytest
+from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
 
+from runtelemetry.agent.sinks import artifacts
 from runtelemetry.agent.sinks.events import bookmark, run
 from runtelemetry.agent.sources.records import parse
+from tests.fakes.agent import Surroundings
 from tests.support.buckets import FOLDER
 from tests.support.event_files import NAME, TensorBoard, header, point, write
 
@@ -48,7 +51,7 @@ def test_each_run_folder_has_its_own_stream(place):
     pod = place.pod()
     for step, name in enumerate(("train", "eval/deep", "tfevents-old", "caf\udce9")):
         write(place.volume / name / NAME, point(step))
-    assert pod.finish().whole
+    assert pod.finish().last_step == 3
     names = ("train", "eval/deep", "tf-events-old", "caf\\udce9")
     assert [place.objects(folder=f"{FOLDER}/{name}") for name in names] == [[point(n)] for n in range(4)]
 
@@ -172,3 +175,22 @@ def test_a_live_tensorboard_on_s3_follows_two_writers_across_a_roll(s3, minio, m
             pod.flush()
         assert board.steps("a") == board.steps("b") == list(range(step + 1))
     assert [len(parse(data).payloads) for data in s3.objects()] == [7, 3]
+
+
+def test_tensorboard_finds_a_runs_traces_and_nothing_of_ours(s3, minio, monkeypatch):
+    for name, value in minio.environment.items():
+        monkeypatch.setenv(name, value)
+    pod = s3.pod()
+    write(s3.volume / "train/plugins/profile/2025_01_01_00_00_00/host.xplane.pb", b"trace")
+    write(s3.volume / "train" / f"{NAME}.profile-empty", header())
+    for step in range(2):
+        write(s3.volume / "train" / f"{NAME}.v2", point(step, bulk=5000))
+        pod.flush()
+    files = Surroundings(pod.context.settings, "artifacts")
+    files.drain()
+    sink = artifacts.create(files.context)
+    while files.record().pending_items:
+        sink.flush()
+    assert staged(s3)
+    assets = EventMultiplexer().AddRunsFromDirectory(s3.url).PluginAssets("profile")
+    assert assets == {f"{FOLDER}/train": ["2025_01_01_00_00_00"]}

@@ -92,3 +92,23 @@ def test_credentials_that_start_late_are_not_taken_for_write_only(s3, proxy):
             pod.flush()
     assert pod.finish().notes == ()
     assert s3.objects() == [b"".join(POINTS)]
+
+
+def test_credentials_are_looked_for_until_they_work(s3, minio, monkeypatch):
+    keys, pod = s3.folder / "credentials", s3.pod()
+    write(s3.volume / NAME, *POINTS)
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(keys))
+    with pytest.raises(StoreError, match="Unable to locate credentials"):
+        pod.flush()
+    keys.write_text("[default]\naws_access_key_id=revoked\naws_secret_access_key=revoked-secret\n")
+    with pytest.raises(StoreError, match="InvalidAccessKeyId"):
+        pod.flush()
+    keys.write_text(
+        f"[default]\naws_access_key_id={minio.access_key}\naws_secret_access_key={minio.secret_key}\n"
+    )
+    with suppress(StoreError):
+        pod.flush()
+    assert pod.finish().notes == ()
+    assert s3.objects() == [b"".join(POINTS)]

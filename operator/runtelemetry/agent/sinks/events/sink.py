@@ -67,6 +67,8 @@ class EventSink:
                 more = list(pool.map(lambda folder: self._advance(folder, work[folder]), folders))
         for note in self._store.notes():
             self._context.tally.note(note)
+        if steps := [run.last_step for run in self._runs.values() if run.last_step is not None]:
+            self._context.tally.sent(last_step=max(steps))  # not that of whichever run wrote last
         return any(more)
 
     def _advance(self, folder: str, files: list[WatchedFile]) -> bool:
