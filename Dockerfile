@@ -19,5 +19,7 @@ COPY pyproject.toml README.md /src/
 COPY operator /src/operator
 RUN pip install --no-deps /src
 
+# A pod may run as any user, with no entry in /etc/passwd, and libraries then take the name from here.
+ENV USER=runtelemetry
 USER 65532:65532
 ENTRYPOINT ["runtelemetry"]

@@ -16,6 +16,7 @@ demo-down: $(READY) ## Stop what `make demo KEEP=1` left up
 	@$(BIN)/python -m dev.node down
 
 test: $(READY) ## Lint, then every tier of tests but the heavy one
+	@$(BIN)/python -m dev.system
 	@# The first image build mostly waits for downloads, so it overlaps the other checks.
 	@$(MAKE) --no-print-directory --jobs=2 image lint test-local
 	@$(MAKE) --no-print-directory test-e2e

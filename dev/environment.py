@@ -37,6 +37,7 @@ def safe_environment() -> Iterator[None]:
             names.LOGGING_ENDPOINT_VARIABLE: nowhere,
             "KUBECONFIG": str(write_kubeconfig(Path(folder, "kubeconfig"), {"server": nowhere}, "nobody")),
             "KUBECACHEDIR": folder,
+            "XDG_STATE_HOME": folder,
         }
         with mock.patch.dict(os.environ, kept | NO_METADATA | S3_CREDENTIALS | ours, clear=True):
             yield

@@ -65,7 +65,7 @@ def _unpack_busybox(root: Path) -> None:
 
 def _unpack_debian(root: Path) -> None:
     # Unpacking alone is several times faster than installing, and is all that Python needs.
-    packages = "base-files,bash,coreutils,dash,python-is-python3,python3-venv"
+    packages = "base-files,bash,coreutils,dash,libstdc++6,python-is-python3,python3-venv"
     run("mmdebstrap", "--variant=extract", f"--include={packages}", "bookworm", root)
 
 

@@ -51,3 +51,10 @@ def _install_missing() -> None:
     run("apt-get", "update", check=False)
     unattended = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
     run("apt-get", "install", "--yes", "--no-remove", "--no-install-recommends", *missing, env=unattended)
+
+
+if __name__ == "__main__":
+    try:
+        prepare_system()
+    except UnavailableError as error:
+        print(f"Some tests will not run: {error}.", file=sys.stderr)

@@ -64,7 +64,7 @@ class Node:
             return None
         return pid if _INIT in words and str(self.state) in words else None
 
-    def up(self) -> None:
+    def up(self, outlive_caller: bool = True) -> None:
         """Start an empty cluster and an empty MinIO, in place of any that this folder held."""
         prepare_system()
         for program in PROGRAMS:
@@ -73,9 +73,10 @@ class Node:
         self.state.mkdir(parents=True, mode=0o700)
         log = self.state / "init.log"
         unshare = ["unshare", "--net", "--mount", "--pid", "--uts", "--ipc", "--fork", "--kill-child"]
+        lifeline = [] if outlive_caller else ["setpriv", "--pdeathsig=KILL"]
         with log.open("w") as output:
             launcher = subprocess.Popen(
-                [*unshare, sys.executable, "-m", _INIT, str(self.state)],
+                [*lifeline, *unshare, sys.executable, "-m", _INIT, str(self.state)],
                 cwd=REPOSITORY,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -119,12 +120,12 @@ class Node:
 
 @contextmanager
 def running_node() -> Iterator[Node]:
-    """A node of the caller's own."""
+    """A node of the caller's own, which ends even if the caller is killed."""
     CACHE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="node-", dir=CACHE) as folder:
         node = Node(Path(folder))
         try:
-            node.up()
+            node.up(outlive_caller=False)
             yield node
         finally:
             node.down()

@@ -41,7 +41,14 @@ class Release:
             "controller": {"env": NO_METADATA},
             "webhook": {"env": NO_METADATA},
         }
-        options = ["--install", "--create-namespace", "--wait", "--force-conflicts", "--values=-"]
+        options = [
+            "--install",
+            "--create-namespace",
+            "--wait",
+            "--timeout=4m",
+            "--force-conflicts",
+            "--values=-",
+        ]
         options += [f"--set={setting}" for setting in settings]
         done = self.helm("upgrade", CHART, *options, stdin=json.dumps(values), check=False)
         if done.returncode:
