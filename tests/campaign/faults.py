@@ -56,13 +56,14 @@ class Network:
         self._forward = forward
         self._fault, self._countdown, self._race = None, 0, None
         self._delayed = []
-        self._lock = threading.Lock()
+        self._lock, self._racing = threading.Lock(), threading.Lock()
 
     def arm(self, fault, after_requests, race=None):
         self._fault, self._countdown, self._race = fault, after_requests, race
 
     def heal(self):
-        self._fault = None
+        with self._racing:  # an SDK's own thread may have started the race
+            self._fault = None
 
     def deliver_late_requests(self):
         while self._delayed:
@@ -78,7 +79,8 @@ class Network:
         if fault is None:
             return self._forward(request)
         if fault == "race":
-            self._race()
+            with self._racing:
+                self._race()
             return self._forward(request)
         if fault == "late":
             self._delayed.append(request)

@@ -21,7 +21,7 @@ IN_MEMORY_BYTES = 2**20  # a larger write waits on disk
 
 # Reading is bound by the interpreter, so runs that read at once would only multiply the memory.
 _READING = threading.Lock()
-_NUMBER = re.compile(r"([0-9]+)")
+_NUMBER = re.compile(r"[0-9]+")
 _STEP_AT, _STEP_FIELD = 9, b"\x10"  # in an Event, just after the wall time
 
 
@@ -77,7 +77,7 @@ class Run:
             if piece.size:
                 self._thinning.prepare(self._last_id, piece.id)
                 self._in_doubt = piece
-                self.stream.write(Write(piece.id, spool, piece.size, moved, piece.full and self._has_disk))
+                self.stream.write(Write(piece.id, spool, piece.size, moved, piece.size >= MAX_WRITE_BYTES))
                 self._in_doubt, self._last_id = None, piece.id
         self._unwritten = {} if piece.size else moved
         self._account(piece)
@@ -137,9 +137,9 @@ class Run:
             self._tail.commit(batch)
 
 
-def _writing_order(file: WatchedFile) -> list[tuple[int, str]]:
+def _writing_order(file: WatchedFile) -> str:
     """Names hold a timestamp and a counter, which writers do not pad."""
-    return [(len(part) if part.isdecimal() else 0, part) for part in _NUMBER.split(file.name)]
+    return _NUMBER.sub(lambda number: f"{len(number[0]):03}{number[0]}", file.name)
 
 
 def _step(payload: bytes) -> int | None:

@@ -43,7 +43,7 @@ class Write(NamedTuple):
     data: IO[bytes]  # whole records
     size: int
     moved: Cursors  # how far this write brings the files that it draws on
-    full: bool  # more was waiting than one write may hold
+    full: bool  # as large as a write may be, so it is part of a backlog
 
 
 class Stream:
