@@ -1,11 +1,14 @@
 """Full listings, for what kopf's watches cannot tell: when all has been seen, and what went in a gap."""
 
 import asyncio
+import logging
 
 from runtelemetry import kube
 from runtelemetry.contract import names
 from runtelemetry.controller.cluster import Cluster
 from runtelemetry.controller.retry import persistently
+
+log = logging.getLogger(__name__)
 
 PODS_PATH = "/api/v1/pods"
 _OBJECT_PATHS = (kube.POLICIES_PATH, kube.resources_path())
@@ -21,7 +24,10 @@ async def load(api: kube.Api, cluster: Cluster) -> None:
         async for body in api.items(path):
             cluster.see_object(body)
     async for body in api.items(PODS_PATH, labelSelector=names.NAME_LABEL):
-        cluster.see_pod(body)
+        try:
+            cluster.see_pod(body)
+        except Exception:  # whatever is odd about one pod, the controller must start
+            log.exception("ignoring the pod %s/%s", body["metadata"]["namespace"], body["metadata"]["name"])
 
 
 async def prune(api: kube.Api, cluster: Cluster) -> None:

@@ -47,7 +47,7 @@ class Claims:
         wish = _Wish(subject.stored.uid, claim, is_stalled, subject.stored.deleting)
         if keeper := self._keepers.get(subject):
             if keeper.wish != wish:
-                if not is_stalled and _place(keeper.wish.claim) != _place(claim):
+                if review and keeper.wish.claim and _place(keeper.wish.claim) != _place(claim):
                     subject.vertex, subject.progress = None, Progress()
                 keeper.wish = wish
                 keeper.changed.set()
@@ -69,13 +69,10 @@ class Claims:
             with suppress(TimeoutError):
                 await asyncio.wait_for(keeper.changed.wait(), pause)
         del self._keepers[subject]
-        if self._is_last_of_its_name(subject):
+        if all(other.key != subject.key for other in self._keepers):  # else it has been applied again
             self._provisioning.forget(*subject.key)
 
-    def _is_last_of_its_name(self, subject: Subject) -> bool:
-        return all(other.key != subject.key for other in self._keepers)
-
-    async def _step(self, subject: Subject, stored: Stored, keeper: _Keeper) -> float | None:
+    async def _step(self, subject: Subject, stored: Stored, keeper: _Keeper) -> float:
         """Returns how long to wait before the next step."""
         wish = keeper.wish
 

@@ -1,6 +1,8 @@
 """`runtelemetry controller`: puts the parts together."""
 
 import asyncio
+import asyncio.sslproto
+import gc
 import logging
 import os
 from pathlib import Path
@@ -24,7 +26,17 @@ _TIDY_SECONDS = 10
 
 def main(port: int, metrics_port: int, cert_dir: Path) -> None:
     logs.configure()
+    _economise()
     asyncio.run(_serve(port, metrics_port, cert_dir))
+
+
+def _economise() -> None:
+    """Thousands of short connections and large listings are not what Python's defaults are for."""
+    # Each connection gets a buffer of this size, 256 KiB by default, and keeps it until a collection.
+    asyncio.sslproto.SSLProtocol.max_size = 17 * 1024  # one TLS record
+    gc.freeze()
+    # Most garbage then dies young, instead of being promoted and waiting for a full collection.
+    gc.set_threshold(20_000, 2, 10)
 
 
 async def _serve(port: int, metrics_port: int, cert_dir: Path) -> None:

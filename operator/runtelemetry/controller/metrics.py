@@ -3,6 +3,7 @@
 from collections import Counter as Tally
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter
 from prometheus_client.core import GaugeMetricFamily
@@ -44,11 +45,14 @@ class Metrics(Collector):
         self.check_ins = counter("check_ins", "Check-ins, by the HTTP status of the answer.", "code")
         self.status_writes = counter("status_writes", "Writes of status: written or failed.", "outcome")
         self.events = counter("events", "Kubernetes Events: posted or dropped.", "outcome")
-        self._sent_bytes = counter("sent_bytes", "Bytes that agents delivered.", *_SINK_LABELS)
-        self._sent_items = counter("sent_items", "Items that agents delivered.", *_SINK_LABELS)
-        self._errors = counter("delivery_errors", "Failed attempts to deliver.", *_SINK_LABELS)
-        self._dropped_items = counter("dropped_items", "Items that agents lost.", *_SINK_LABELS)
-        self._dropped_bytes = counter("dropped_bytes", "Bytes that agents lost.", *_SINK_LABELS)
+        self._per_sink = (
+            counter("sent_bytes", "Bytes that agents delivered.", *_SINK_LABELS),
+            counter("sent_items", "Items that agents delivered.", *_SINK_LABELS),
+            counter("delivery_errors", "Failed attempts to deliver.", *_SINK_LABELS),
+            counter("dropped_items", "Items that agents lost.", *_SINK_LABELS),
+            counter("dropped_bytes", "Bytes that agents lost.", *_SINK_LABELS),
+        )
+        self._series = cache(lambda *labels: [each.labels(*labels) for each in self._per_sink])
         self._drops = counter("drops", "Items that agents lost, by cause.", "sink", "reason")
         # A series that is born above zero shows no increase.
         self.status_writes.labels("failed")
@@ -64,12 +68,12 @@ class Metrics(Collector):
         earlier = _settled(previous) if previous else {}
         for name, sink in _settled(pod.record).items():
             new = tally.less(sink, earlier.get(name, SinkRecord()))
-            labels = self._namespaces[pod.namespace], name
-            self._sent_bytes.labels(*labels).inc(new.sent_bytes)
-            self._sent_items.labels(*labels).inc(new.sent_items)
-            self._errors.labels(*labels).inc(new.errors)
-            self._dropped_items.labels(*labels).inc(sum(each.count for each in new.dropped))
-            self._dropped_bytes.labels(*labels).inc(sum(each.bytes for each in new.dropped))
+            dropped = sum(each.count for each in new.dropped), sum(each.bytes for each in new.dropped)
+            amounts = new.sent_bytes, new.sent_items, new.errors, *dropped
+            for series, amount in zip(
+                self._series(self._namespaces[pod.namespace], name), amounts, strict=True
+            ):
+                series.inc(amount)
             for each in new.dropped:
                 self._drops.labels(name, self._reasons[each.reason]).inc(each.count)
 

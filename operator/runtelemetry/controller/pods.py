@@ -15,6 +15,7 @@ from runtelemetry.contract.settings import Settings
 from runtelemetry.controller import tally
 from runtelemetry.injection.pods import admission_of, labels_of, settings_of
 from runtelemetry.injection.workloads import is_helper
+from runtelemetry.stores import layout
 
 Body = dict[str, Any]
 Outcome = Literal["pending", "running", "complete", "incomplete", "unstarted"]
@@ -138,10 +139,7 @@ class Pod:
 def read_pod(body: Body) -> Pod:
     """What is settled when a pod is created."""
     metadata = body["metadata"]
-    labels, admission = labels_of(body), admission_of(body)
-    if settings := settings_of(body):
-        identity = replace(settings.identity, namespace=metadata["namespace"])
-        settings = replace(settings, identity=identity, controller=None)  # the CA is most of its size
+    labels, admission, settings = labels_of(body), admission_of(body), _settings(body)
     resource = settings.resource if settings else labels.get(names.NAME_LABEL, "")
     return Pod(
         uid=metadata["uid"],
@@ -172,6 +170,20 @@ def seconds(timestamp: str) -> float:
     return datetime.fromisoformat(timestamp).timestamp()
 
 
+def _settings(body: Body) -> Settings | None:
+    """While the webhook is down a pod can bring any settings. Unusable ones count as none."""
+    if (settings := settings_of(body)) is None:
+        return None
+    identity = replace(settings.identity, namespace=body["metadata"]["namespace"])
+    try:
+        if settings.storage:
+            layout.store_url(settings.storage, identity)
+            layout.pod_folder(settings.storage, identity)
+    except ValueError:
+        return None
+    return replace(settings, identity=identity, controller=None)  # the CA is most of its size
+
+
 def _states(statuses: list[Body] | None, container: str) -> list[Body]:
     """A container's previous state and its present one."""
     named = (each for each in statuses or () if each["name"] == container)
@@ -181,5 +193,5 @@ def _states(statuses: list[Body] | None, container: str) -> list[Body]:
 def _record(text: str) -> DeliveryRecord | None:
     try:
         return msgspec.json.decode(text, type=DeliveryRecord)
-    except msgspec.DecodeError:  # the agent was killed before it could write one
+    except (msgspec.DecodeError, RecursionError):  # the agent was killed before it could write one
         return None

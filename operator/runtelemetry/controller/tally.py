@@ -21,7 +21,9 @@ _LARGEST = 2**63 - 1  # what the API server stores
 _WORST_FIRST: tuple[SinkState, ...] = ("failing", "ok", "waiting")
 
 
-def few(texts: Iterable[str]) -> tuple[str, ...]:
+def few(texts: Sequence[str]) -> tuple[str, ...]:
+    if not texts:
+        return ()
     return tuple(islice(dict.fromkeys(text[:_LONGEST_TEXT] for text in texts if text), _MOST_TEXTS))
 
 
@@ -37,7 +39,9 @@ def worst_state(sinks: Iterable[SinkRecord]) -> SinkState:
     return min((sink.state for sink in sinks), key=_WORST_FIRST.index, default="waiting")
 
 
-def _add_omissions(omissions: Iterable[Omission]) -> tuple[Omission, ...]:
+def _add_omissions(omissions: Sequence[Omission]) -> tuple[Omission, ...]:
+    if not omissions:
+        return ()
     by_reason: defaultdict[str, list[Omission]] = defaultdict(list)
     for omission in omissions:
         reason = omission.reason[:_LONGEST_REASON]
@@ -49,7 +53,7 @@ def _add_omissions(omissions: Iterable[Omission]) -> tuple[Omission, ...]:
             reason,
             _total(each.count for each in group),
             _total(each.bytes for each in group),
-            few(example for each in group for example in each.examples),
+            few([example for each in group for example in each.examples]),
         )
         for reason, group in sorted(by_reason.items())
     )
@@ -65,13 +69,13 @@ def _add(sinks: Sequence[SinkRecord]) -> SinkRecord:
         sent_bytes=_total(sink.sent_bytes for sink in sinks),
         pending_items=_total(sink.pending_items for sink in sinks),
         pending_bytes=_total(sink.pending_bytes for sink in sinks),
-        pending_examples=few(example for sink in sinks for example in sink.pending_examples),
+        pending_examples=few([example for sink in sinks for example in sink.pending_examples]),
         lag_seconds=_total([round(max(sink.lag_seconds for sink in sinks))]),
-        dropped=_add_omissions(each for sink in sinks for each in sink.dropped),
-        skipped=_add_omissions(each for sink in sinks for each in sink.skipped),
+        dropped=_add_omissions([each for sink in sinks for each in sink.dropped]),
+        skipped=_add_omissions([each for sink in sinks for each in sink.skipped]),
         errors=_total(sink.errors for sink in sinks),
         last_error=_first(sink.last_error for sink in sinks if sink.state == "failing"),
-        notes=few(note for sink in sinks for note in sink.notes),
+        notes=few([note for sink in sinks for note in sink.notes]),
     )
 
 

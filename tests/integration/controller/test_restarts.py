@@ -1,11 +1,15 @@
 """What survives the controller's death, and what it does in Google's cloud."""
 
+import asyncio
 import sys
 
 import pytest
 
 from dev.processes import run
+from runtelemetry import kube
 from runtelemetry.contract import names
+from runtelemetry.controller import census
+from runtelemetry.controller.cluster import Cluster
 from runtelemetry.controller.provisioning import FINALIZER
 from tests.fakes import pods
 from tests.fakes.vertex import PROJECT, REGION, FakeVertex
@@ -35,6 +39,28 @@ def test_a_restart_counts_nothing_twice(stopped_controller, cluster, namespace):
         process.terminate()
         assert process.wait(timeout=120) == 0
     assert "Traceback" not in controller.log.read_text()
+
+
+def test_what_was_deleted_behind_the_watch_is_found(stopped_controller, cluster, namespace, monkeypatch):
+    resource, policy = pods.resource(namespace), pods.policy(namespace, {"mode": "Audit"})
+    cluster.apply(
+        resource, policy, *(pods.admitted(pods.job_pod(namespace, rank=n), resource) for n in (0, 1))
+    )
+    monkeypatch.setenv("KUBECONFIG", stopped_controller.environment["KUBECONFIG"])
+    known = Cluster()
+
+    async def take(listing):
+        async with kube.connect() as api:
+            await listing(api, known)
+
+    asyncio.run(take(census.load))
+    assert [each.name for each in known.policies] == [namespace]
+    cluster.kubectl(
+        "delete", "pod/train-1-a", f"clustertelemetrypolicy/{namespace}", "--namespace", namespace
+    )
+    asyncio.run(take(census.prune))
+    assert known.policies == []
+    assert [pod.name for pod in known.pods.values() if pod.deleted_at] == ["train-1-a"]
 
 
 @pytest.fixture

@@ -149,6 +149,14 @@ def test_a_pod_that_never_started_lost_nothing(world):
     assert world.status().runs == []
 
 
+def test_a_pod_with_unusable_settings_counts_as_uninjected(world):
+    pod = world.create()
+    world.bodies[pod] = json.loads(json.dumps(world.bodies[pod]).replace("{rank}", "{rnak}"))
+    world.restart()
+    status = world.status()
+    assert (status.runs, status.uninjected.count) == ([], 1)
+
+
 def test_a_killed_agent_leaves_its_pod_incomplete(world):
     pod = world.create()
     world.check_in(pod, pending_items=1, pending_bytes=9, pending_examples=("trace.pb",))
