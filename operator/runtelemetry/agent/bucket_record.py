@@ -4,9 +4,9 @@ A bucket may keep every version, so the pause between writes doubles up to an ho
 follows a flush that changed something, which leaves an idle agent silent.
 """
 
-import time
 from collections.abc import Callable
 from functools import cached_property
+from time import monotonic
 
 import msgspec
 
@@ -39,7 +39,7 @@ class BucketRecord:
         if self._is_due(record):
             key = layout.record_key(self._storage, record.identity)
             self._store.put(key, msgspec.json.format(msgspec.json.encode(record)) + b"\n")
-            self._written, self._written_at = record, time.monotonic()
+            self._written, self._written_at = record, monotonic()
             self._pause = min(LONGEST_PAUSE_SECONDS, 2 * self._pause or FIRST_PAUSE_SECONDS)
         self._seen = record
 
@@ -51,7 +51,7 @@ class BucketRecord:
         if self._seen and (health(record), _progress(record)) == (health(self._seen), _progress(self._seen)):
             return False
         urgency = 1 if health(record) == health(self._written) else _URGENCY
-        return (time.monotonic() - self._written_at) * urgency >= self._pause
+        return (monotonic() - self._written_at) * urgency >= self._pause
 
     @cached_property
     def _store(self) -> Store:

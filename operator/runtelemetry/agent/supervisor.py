@@ -134,12 +134,11 @@ class Agent:
             time.sleep(_POLL_SECONDS)
 
     def _worth_waiting(self, began: float) -> bool:
-        now = time.monotonic()
         if not self._scanned_last.is_set():
-            return now - began < SILENT_PATIENCE_SECONDS
+            return time.monotonic() - began < SILENT_PATIENCE_SECONDS
         for worker in (self._claimer, *self._sinks.values()):
             patience = FAILING_PATIENCE_SECONDS if worker.failing else SILENT_PATIENCE_SECONDS
-            if not worker.finished and now - max(began, worker.context.tally.progressed_at) < patience:
+            if not worker.finished and worker.context.tally.stalled_seconds(began) < patience:
                 return True
         return False
 

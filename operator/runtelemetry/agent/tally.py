@@ -22,7 +22,8 @@ class Tally:
         self._lock = threading.RLock()
         self._record = earlier or SinkRecord()
         self._pending_since: float | None = None
-        self.progressed_at = time.monotonic()
+        self._sent_at = self._progressed_at = time.monotonic()
+        self._failed_at = 0.0
 
     def sent(self, items: int = 0, size: int = 0, last_step: int | None = None) -> None:
         """The destination has acknowledged this much. Nothing else makes a sink healthy."""
@@ -34,11 +35,17 @@ class Tally:
                 sent_bytes=old.sent_bytes + size,
                 last_step=old.last_step if last_step is None else last_step,
             )
-        self.progressed()
+        self._sent_at = self._progressed_at = time.monotonic()
 
     def progressed(self) -> None:
         """Part of a long job is done. The last flush gives up on a sink that shows no progress."""
-        self.progressed_at = time.monotonic()
+        self._progressed_at = time.monotonic()
+
+    def stalled_seconds(self, since: float) -> float:
+        """For how long nothing has been achieved. Progress that then ended in a failure does not count."""
+        silent = time.monotonic() - max(since, self._progressed_at)
+        fruitless = self._failed_at - max(since, self._sent_at) if self._record.state == "failing" else 0
+        return max(silent, fruitless)
 
     def dropped(self, reason: str, example: str = "", size: int = 0, count: int = 1) -> None:
         """Wanted, and lost for good. `reason` comes from a small fixed set; `example` may be any text."""
@@ -68,6 +75,7 @@ class Tally:
     def failed(self, error: BaseException) -> None:
         """The supervisor calls this for an error that leaves `flush`; a sink, for one that it retries."""
         with self._lock:
+            self._failed_at = time.monotonic()
             self._update(state="failing", errors=self._record.errors + 1, last_error=describe(error))
 
     def recovered(self) -> None:

@@ -33,8 +33,8 @@ class UsageError(Exception):
 def for_run(resource_file: Path, name: str, folder: Path | None) -> Settings:
     resource = _read(resource_file)
     paths = [Path(path) for path in resource.spec.paths or ()]
-    if folder:
-        paths[:1] = [folder]
+    if chosen := folder or os.environ.get("RUNTELEMETRY_DIR"):
+        paths[:1] = [Path(chosen)]
     if not paths:
         name = name or f"{resource.metadata.name}-{_launch_id(os.environ)}"
         paths = [Path("telemetry", name.replace("/", "-"))]
@@ -45,7 +45,9 @@ def for_sync(resource_file: Path, name: str, folder: Path) -> Settings:
     resource = _read(resource_file)
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder; name the one that holds the trainer's logs")
-    settings = replace(_settings(resource, name, [folder]), console=None)
+    settings = _settings(resource, name, [folder])
+    if not Path(settings.console_dir).exists():  # else `run` has left a console, perhaps unsent
+        settings = replace(settings, console=None)
     if not (settings.storage or settings.vertex or settings.cloud_logging):
         raise UsageError(f"{resource_file} names no destination; set storage.url, vertex or cloudLogging")
     return settings

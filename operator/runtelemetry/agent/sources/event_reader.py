@@ -5,6 +5,7 @@ It sees the file only through a function that reads a range, so the file may as 
 
 import struct
 from collections.abc import Callable, Iterator
+from itertools import repeat
 from typing import NamedTuple
 
 import msgspec
@@ -16,6 +17,7 @@ Read = Callable[[int, int], bytes]
 
 BATCH_BYTES = 1024 * 1024
 HEAD_BYTES = 24  # the first header and the time at which the writer opened the file
+_FIRST_WINDOW_BYTES = 256
 _ANCHOR_BYTES = 4  # a record's closing checksum
 _WALL_TIME = struct.Struct("<Bd")
 _WALL_TIME_FIELD = 0x09
@@ -27,7 +29,7 @@ class Cursor(msgspec.Struct, frozen=True, array_like=True, gc=False):
     offset: int = 0
     head: bytes = b""  # how the file starts
     anchor: bytes = b""  # the bytes just before `offset`
-    wall_time: float = 0  # of the last record read
+    wall_time: float = 0  # the latest seen
 
 
 class Stretch(NamedTuple):
@@ -55,10 +57,10 @@ def continues(read: Read, size: int, cursor: Cursor) -> bool:
     """Whether this is the file that the cursor was made in, with all that was read still in place."""
     if not 0 < cursor.offset <= size:
         return False
-    return (
-        read(cursor.offset - len(cursor.anchor), len(cursor.anchor)) == cursor.anchor
-        and read(0, len(cursor.head)) == cursor.head
-    )
+    if read(cursor.offset - len(cursor.anchor), len(cursor.anchor)) != cursor.anchor:
+        return False
+    # A file that began with a hole is the same file once that is filled.
+    return not any(cursor.head) or read(0, len(cursor.head)) == cursor.head
 
 
 def cursor_at(read: Read, offset: int, wall_time: float = 0) -> Cursor:
@@ -84,7 +86,7 @@ def _resume(read: Read, size: int, cursor: Cursor) -> Cursor | None:
     if not cursor.head.startswith(head.rstrip(b"\0")):
         return Cursor()
     # The same beginning, but cut short or written over. A sync tool is copying it again, or a writer went
-    # back and carried on; then what is new is what is later than the last record read.
+    # back and carried on; then what is new is what is later than all that was read.
     before = Cursor()
     for stretch in _stretches_from(read, size, before, skip_damage=True):
         at = 0
@@ -99,11 +101,13 @@ def _resume(read: Read, size: int, cursor: Cursor) -> Cursor | None:
 
 
 def _stretches_from(read: Read, size: int, cursor: Cursor, skip_damage: bool) -> Iterator[Stretch]:
+    windows: Iterator[int] = repeat(BATCH_BYTES)
     while cursor.offset < size:
-        data, parsed = _read_records(read, size, cursor.offset)
+        data, parsed = _read_records(read, size, cursor.offset, next(windows))
         if parsed.payloads:
             data = data[: parsed.end]
-            cursor = _after(cursor, data, _wall_time(parsed.payloads[-1]))
+            latest = max(cursor.wall_time, _wall_time(parsed.payloads[0]), _wall_time(parsed.payloads[-1]))
+            cursor = _after(cursor, data, latest)
             yield Stretch(cursor, parsed.payloads, data)
             continue
         if parsed.obstacle == "oversized" and cursor.offset + parsed.wanted <= size:
@@ -112,13 +116,13 @@ def _stretches_from(read: Read, size: int, cursor: Cursor, skip_damage: bool) ->
             reason, end = "damaged", header
         else:
             return
-        lost_bytes = end - cursor.offset
+        lost_bytes, windows = end - cursor.offset, _growing_windows()
         cursor = cursor_at(read, end, cursor.wall_time)
         yield Stretch(cursor, [], b"", reason, lost_bytes)
 
 
-def _read_records(read: Read, size: int, offset: int) -> tuple[bytes, Parsed]:
-    data = read(offset, min(BATCH_BYTES, size - offset))
+def _read_records(read: Read, size: int, offset: int, window: int) -> tuple[bytes, Parsed]:
+    data = read(offset, min(window, size - offset))
     parsed = parse(data)
     if not parsed.payloads and parsed.obstacle == "incomplete" and offset + parsed.wanted <= size:
         data = read(offset, parsed.wanted)
@@ -127,11 +131,22 @@ def _read_records(read: Read, size: int, offset: int) -> tuple[bytes, Parsed]:
 
 
 def _next_header(read: Read, size: int, offset: int) -> int | None:
-    for start in range(offset, size, BATCH_BYTES):
-        found = find_header(read(start, min(BATCH_BYTES + HEADER_BYTES, size - start)))
+    windows = _growing_windows()
+    while offset < size:
+        window = next(windows)
+        found = find_header(read(offset, min(window + HEADER_BYTES, size - offset)))
         if found is not None:
-            return start + found
+            return offset + found
+        offset += window
     return None
+
+
+def _growing_windows() -> Iterator[int]:
+    """Reads start small after damage, so that a file riddled with it is still read only a few times over."""
+    window = _FIRST_WINDOW_BYTES
+    while True:
+        yield window
+        window = min(BATCH_BYTES, window * 4)
 
 
 def _after(cursor: Cursor, data: bytes, wall_time: float) -> Cursor:

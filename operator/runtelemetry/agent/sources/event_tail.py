@@ -30,6 +30,12 @@ class Batch(NamedTuple):
     torn_bytes: int = 0
 
 
+class _Stuck(NamedTuple):
+    offset: int
+    size: int  # of the file, at that time
+    since: float
+
+
 class EventTail:
     """Use it so, committing batches in order and as late as need be:
 
@@ -44,7 +50,7 @@ class EventTail:
     def __init__(self, context: Context, cursors: dict[str, Cursor] | None = None) -> None:
         self.cursors = {} if cursors is None else cursors
         self._context = context
-        self._stuck: dict[str, tuple[int, float]] = {}  # by name: at which offset, since when
+        self._stuck: dict[str, _Stuck] = {}
 
     @property
     def cursors(self) -> dict[str, Cursor]:
@@ -54,8 +60,8 @@ class EventTail:
     @cursors.setter
     def cursors(self, cursors: dict[str, Cursor]) -> None:
         self._cursors = cursors
-        self._names_by_head: dict[bytes, tuple[str, ...]] = {}
-        for name, cursor in cursors.items():
+        self._names_by_head: dict[tuple[str, bytes], tuple[str, ...]] = {}  # by folder too
+        for name, cursor in sorted(cursors.items(), key=lambda item: item[1].offset):
             self._index(name, cursor)
 
     def batches(self, file: WatchedFile) -> Iterator[Batch]:
@@ -68,21 +74,20 @@ class EventTail:
             def read(offset: int, length: int) -> bytes:
                 return os.pread(stream.fileno(), length, offset)
 
-            cursor = self.cursors.get(file.name) or self._cursor_before_rename(file, read, size)
-            if cursor.offset < (inherited := self._context.feed.inherited(file)) <= size:
-                cursor = cursor_at(read, inherited)
-            if continues(read, size, cursor):
-                self._context.feed.advance(file, cursor.offset)
-            given_up = self._out_of_patience(file, cursor)
-            for stretch in stretches(read, size, cursor, skip_damage=given_up):
+            cursor = self._starting_point(file, read, size)
+            settled = self._settled_bytes(file, cursor, size)
+            for stretch in stretches(read, size, cursor, skip_damage=settled > 0):
+                if stretch.lost_reason == "damaged" and stretch.cursor.offset - stretch.lost_bytes >= settled:
+                    break
                 cursor = stretch.cursor
                 yield Batch(file, stretch)
-        left = max(0, size - cursor.offset)
-        if left and not given_up:
-            self._note_stuck(file, cursor)
-        else:
-            self._stuck.pop(file.name, None)
-            yield Batch(file, Stretch(cursor, [], b""), closes=True, torn_bytes=left)
+        if settled <= cursor.offset < size:
+            self._note_stuck(file, cursor, size)
+            return
+        if size < cursor.offset:
+            self._context.tally.note(f"{file.name} was cut short. Only records with later times will follow.")
+        self._stuck.pop(file.name, None)
+        yield Batch(file, Stretch(cursor, [], b""), closes=True, torn_bytes=max(0, size - cursor.offset))
 
     def commit(self, batch: Batch) -> None:
         file, stretch = batch.file, batch.stretch
@@ -98,24 +103,40 @@ class EventTail:
             self._context.feed.done(file, lost=torn)
 
     def _index(self, name: str, cursor: Cursor) -> None:
-        names = self._names_by_head.get(cursor.head, ())
+        key = (name.rpartition("/")[0], cursor.head)
+        names = self._names_by_head.get(key, ())
         if cursor.head and name not in names:
-            self._names_by_head[cursor.head] = (name, *names[:_MOST_NAMES_PER_HEAD])
+            self._names_by_head[key] = (name, *names[:_MOST_NAMES_PER_HEAD])
 
-    def _out_of_patience(self, file: WatchedFile, cursor: Cursor) -> bool:
-        offset, since = self._stuck.get(file.name, (None, 0))
-        waited = offset == cursor.offset and time.monotonic() - since >= PATIENCE_SECONDS
-        return waited or self._context.stop.draining
+    def _starting_point(self, file: WatchedFile, read: Read, size: int) -> Cursor:
+        feed = self._context.feed
+        cursor = self._furthest_cursor(file, read, size)
+        if cursor.offset < feed.inherited(file) <= size:
+            cursor = cursor_at(read, feed.inherited(file))
+        if continues(read, size, cursor):
+            feed.advance(file, cursor.offset)
+        return cursor
 
-    def _note_stuck(self, file: WatchedFile, cursor: Cursor) -> None:
-        if file.name not in self._stuck or self._stuck[file.name][0] != cursor.offset:
-            self._stuck[file.name] = (cursor.offset, time.monotonic())
+    def _settled_bytes(self, file: WatchedFile, cursor: Cursor, size: int) -> int:
+        """How much of the file has had its time, so that what is wrong there will stay wrong."""
+        if self._context.stop.draining:
+            return size
+        stuck = self._stuck.get(file.name)
+        waited = (
+            stuck and stuck.offset == cursor.offset and time.monotonic() - stuck.since >= PATIENCE_SECONDS
+        )
+        return stuck.size if stuck and waited else 0
 
-    def _cursor_before_rename(self, file: WatchedFile, read: Read, size: int) -> Cursor:
-        """A new name may hold a file that was read under another name in the same folder."""
-        for name in self._names_by_head.get(read(0, HEAD_BYTES), ()):
-            folder, _, leaf = name.rpartition("/")
-            moved = folder == file.folder and not os.path.lexists(file.path.with_name(leaf))
-            if moved and continues(read, size, cursor := self._cursors.get(name, Cursor())):
-                return cursor
-        return Cursor()
+    def _note_stuck(self, file: WatchedFile, cursor: Cursor, size: int) -> None:
+        if file.name not in self._stuck or self._stuck[file.name].offset != cursor.offset:
+            self._stuck[file.name] = _Stuck(cursor.offset, size, time.monotonic())
+
+    def _furthest_cursor(self, file: WatchedFile, read: Read, size: int) -> Cursor:
+        """The same records may have been read under other names: the file was renamed, or is a copy."""
+        names = self._names_by_head.get((file.folder, read(0, HEAD_BYTES)), ())
+        cursors = (self._cursors[name] for name in names if name in self._cursors)
+        matching = [cursor for cursor in cursors if continues(read, size, cursor)]
+        own = self._cursors.get(file.name, Cursor())
+        if own.head == read(0, len(own.head)):
+            matching.append(own)
+        return max(matching, key=lambda cursor: cursor.offset, default=own)

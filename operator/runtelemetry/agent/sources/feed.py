@@ -36,6 +36,7 @@ class Feed:
         self._offsets: dict[str, int] = {}
         self._inherited: dict[str, int] = {}
         self._losses: dict[str, Omission] = {}  # by name, since each is withdrawn if its file recovers
+        self._cuts: dict[str, tuple[int, int]] = {}  # the size that a file had reached, and the bytes lost
         self._older_losses: tuple[Omission, ...] = ()
         self._scratch: tuple[Omission, ...] = ()
 
@@ -71,6 +72,10 @@ class Feed:
     def advance(self, file: WatchedFile, offset: int) -> None:
         """For a file that grows: its first `offset` bytes are acknowledged, and so not pending."""
         with self._lock:
+            # A buffered writer always leaves a torn tail, so its file is never done, and yet does not lag.
+            waiting = self._waiting.get(file.name)
+            if waiting and offset > self.acknowledged(file):
+                waiting.since = waiting.changed_at
             self._offsets[file.name] = offset
 
     def inherited(self, file: WatchedFile) -> int:
@@ -101,6 +106,8 @@ class Feed:
                 earlier = self._waiting.get(name)
                 self._waiting[name] = _Waiting(file, earlier.since if earlier else now, now)
                 self._losses.pop(name, None)
+                if file.kind == "events":
+                    self._watch_for_cut(file, earlier.file.size if earlier else 0)
 
     def inherit(self, file: WatchedFile, offset: int) -> None:
         self._inherited[file.name] = offset
@@ -127,6 +134,7 @@ class Feed:
         with self._lock:
             waiting = list(self._waiting.values())
             losses = [*self._older_losses, *self._losses.values()]
+            losses += (omission("truncated", name, lost) for name, (_, lost) in self._cuts.items())
         examples = (*record.pending_examples, *(printable(each.file.name) for each in waiting[:MAX_EXAMPLES]))
         return msgspec.structs.replace(
             record,
@@ -140,6 +148,12 @@ class Feed:
 
     def _unsent(self, file: WatchedFile) -> int:
         return max(0, file.size - self.acknowledged(file))
+
+    def _watch_for_cut(self, file: WatchedFile, earlier_size: int) -> None:
+        """Unsent records that are cut off are lost, unless a sync tool is only copying the file again."""
+        reached = max(earlier_size, self._cuts.pop(file.name, (0, 0))[0])
+        if (lost := reached - max(file.size, self.acknowledged(file))) > 0:
+            self._cuts[file.name] = (reached, lost)
 
     def _lose(self, name: str, loss: Omission) -> None:
         self._losses[name] = loss

@@ -69,7 +69,8 @@ def parse(data: bytes) -> Parsed:
 
 def find_header(data: bytes) -> int | None:
     """Where the first sound header starts: the way back in after damage."""
-    for match in _LIKELY_HEADER.finditer(data):
+    hole = len(data) - len(data.lstrip(b"\0"))
+    for match in _LIKELY_HEADER.finditer(data, max(0, hole - 3)):
         at = match.start()
         if _length_in(data[at : at + HEADER_BYTES]) is not None:
             return at
