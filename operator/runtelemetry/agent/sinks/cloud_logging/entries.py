@@ -45,7 +45,8 @@ def make_entry(
     seconds, micros = divmod(round(moment * 1e6), 1_000_000)
     entry.timestamp.seconds, entry.timestamp.nanos = seconds, micros * 1000
     form: Form = "json"
-    if fields is None or not (encoded := _with_fields(entry, fields)):
+    may_fit = len(text) < 2 * MAX_ENTRY_BYTES  # escapes can make JSON twice the size of what it holds
+    if fields is None or not may_fit or not (encoded := _with_fields(entry, fields)):
         whole = text.encode()
         entry.text_payload = whole[:MAX_TEXT_BYTES].decode(errors="ignore")
         encoded, form = entry.SerializeToString(), "text" if len(whole) <= MAX_TEXT_BYTES else "cut"
