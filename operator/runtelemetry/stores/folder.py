@@ -155,7 +155,7 @@ class FolderStore:
 
     def _stored(self, key: str, metadata: Metadata) -> Stored:
         status = self._path(key).stat()
-        return Stored(key, status.st_size, f"{status.st_ino}-{status.st_size}", metadata)
+        return Stored(key, status.st_size, f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}", metadata)
 
     def _publish(self, key: str, path: Path, draft: Path, label: _Label, create_only: bool) -> Stored:
         if not path.exists():

@@ -25,6 +25,16 @@ def test_20_mb_over_100_flushes_is_sent_once_and_makes_one_object(s3, proxy):
     assert s3.objects() == [data]
 
 
+def test_twenty_flushes_with_a_frozen_clock_all_arrive(new_place):
+    """Each makes a file that starts like all the others."""
+    place = new_place("gcs-fake")
+    pod, contents = place.pod(), [header() + point(step) for step in range(20)]
+    for number, data in enumerate(contents):
+        write(place.volume / f"{NAME}.{number}", data)
+        pod.flush()
+    assert place.objects() == [b"".join(contents)]
+
+
 def test_only_the_first_pod_sends_the_pad(s3, proxy):
     steady_stream(s3.pod("first"), s3.volume, flushes=3, bulk=10_240)
     other = s3.folder / "other"

@@ -39,8 +39,8 @@ class Thinning:
 
     def prepare(self, last_id: str, next_id: str) -> None:
         """Before a write, so that a restart can go on from either outcome."""
+        self._memories = {last_id: self._memories.get(last_id, {}), next_id: dict(self._thinner.series)}
         if self._active:
-            self._memories = {last_id: self._memories.get(last_id, {}), next_id: dict(self._thinner.series)}
             self._state.save(self._name, self._memories)
 
     def resume(self, write_id: str) -> None:
