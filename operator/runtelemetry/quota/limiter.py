@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 BURST_MINUTES = 0.25
 MAX_PAUSE_SECONDS = 60
+MAX_CLOSING_PAUSE_SECONDS = 2
 SLOWEST_PACE = 1 / 16
 HEADROOM = 1.15  # asked for on top of what is being used
 HELD_BACK_SECONDS = 30  # for how long a wait counts as a sign that the lease is too small
@@ -46,6 +47,7 @@ class Limiter:
         self._floor = 0.0
         self._pace = 1.0
         self._refusals = 0
+        self._max_pause = MAX_PAUSE_SECONDS
         self._updated = self._paused_until = clock()
         self._held_back_at = -math.inf
         self._recent_use = 0.0
@@ -77,7 +79,7 @@ class Limiter:
         """Google said RESOURCE_EXHAUSTED: pause, and come back at half the pace."""
         with self._lock:
             now = self._advance()
-            pause = min(MAX_PAUSE_SECONDS, 2 ** min(self._refusals, 6))
+            pause = min(self._max_pause, 2 ** min(self._refusals, 6))
             self._paused_until = now + random.uniform(pause / 2, pause)
             self._refusals += 1
             self._pace = max(SLOWEST_PACE, self._pace / 2)
@@ -97,7 +99,8 @@ class Limiter:
         with self._lock:
             now = self._advance()
             turn = min(self._seconds_in_debt, random.uniform(0, spread_seconds))
-            self._paused_until = max(self._paused_until, now + turn)
+            self._max_pause = MAX_CLOSING_PAUSE_SECONDS
+            self._paused_until = max(min(self._paused_until, now + self._max_pause), now + turn)
             before = self._burst
             self._floor = self._terms.closing
             self._resize(before)

@@ -135,8 +135,7 @@ class Instances:
                 return _creating(progress)
             if operation.error.code:
                 return self._explain(_OperationError(operation.error), Progress())
-            progress = Progress(self._name(message("Tensorboard").FromString(operation.response.value)))
-            self._listed_at = 0
+            progress = self._result_of(operation)
         ours = self._owned(owner, self._list()) or self._look_again(owner, progress)
         if ours:
             oldest, *duplicates = ours
@@ -161,8 +160,10 @@ class Instances:
         return _creating(requested)
 
     def _remove(self, owner: Owner, progress: Progress, save: Save) -> Outcome:
-        if progress.operation and (operation := self._operation(progress.operation)) and not operation.done:
-            return _creating(progress)
+        if progress.operation and (operation := self._operation(progress.operation)):
+            if not operation.done:
+                return _creating(progress)
+            progress = Progress() if operation.error.code else self._result_of(operation)
         ours = self._look_again(owner, progress)
         for each in ours:
             self._delete(each)
@@ -187,6 +188,10 @@ class Instances:
             raise
         save(requested := Progress(operation=operation.name))
         return requested
+
+    def _result_of(self, operation: Any) -> Progress:
+        self._listed_at = 0
+        return Progress(self._name(message("Tensorboard").FromString(operation.response.value)))
 
     def _look_again(self, owner: Owner, progress: Progress) -> list[Any]:
         """A listing can be behind, so nothing is created or given up on the strength of one alone."""

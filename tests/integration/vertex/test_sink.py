@@ -128,8 +128,10 @@ def test_what_cannot_be_sent_is_counted_and_costs_nothing_else(fake, logs, start
     append(logs, scalars([1], ["loss", ""]) + record(2, tensor("loss", "text", "not a number")))
     append(logs, record(3, tensor("wide", "scalars", np.zeros(3))) + event_logs.frame(b"\xff\xff"))
     append(logs, scalars([4], ["a", "b", "c", "d", "loss"], value=lambda _: math.inf))
+    append(logs, record(5, tensor("essay", "text", "x" * outbox.MAX_RECORD_BYTES)))
     result = start_pod().finish()
     assert counts(result.dropped) == {
+        "oversized": 1,
         "rejected": 1,
         "conflicting-kind": 1,
         "malformed": 1,

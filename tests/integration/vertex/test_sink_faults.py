@@ -1,4 +1,5 @@
 import math
+import threading
 from contextlib import suppress
 from dataclasses import fields
 
@@ -6,8 +7,9 @@ import pytest
 from grpc import StatusCode
 
 from runtelemetry.agent.sinks.vertex.calls import GoneError, VertexError
+from runtelemetry.agent.supervisor import Agent
 from runtelemetry.contract.checkin import Reply
-from runtelemetry.contract.settings import Controller
+from runtelemetry.contract.settings import Controller, Storage
 from runtelemetry.vertex import ids
 from tests.fakes.event_logs import append, image, scalars
 from tests.fakes.vertex import PROJECT, REGION, Unknowns
@@ -189,3 +191,25 @@ def test_without_a_controller_the_sink_provisions_and_replaces_its_instance(fake
     flush_until_done(pod)
     assert len(fake.instances()) == 1
     assert fake.scalars() == all_of([0, 1])
+
+
+def test_the_bucket_does_not_wait_for_a_vertex_that_hangs_and_then_fails(fake, logs, start_pod, tmp_path):
+    answer = threading.Event()
+    fake.after_call = lambda method: answer.wait()
+    append(logs, scalars(range(3), TAGS))
+    usual = {"storage": Storage(f"file://{tmp_path}/bucket", "run"), "flush_seconds": 0.05}
+    agent = Agent(start_pod(settings=usual).context.settings)
+    agent.start()
+    try:
+        wait_for(lambda: fake.calls and agent.record().sinks["events"].state == "ok", "the bucket")
+        assert not agent.record().sinks["vertex"].sent_items
+        fake.refuse["*"] = StatusCode.UNAVAILABLE
+        answer.set()
+        wait_for(lambda: agent.record().sinks["vertex"].state == "failing", "the failure to show")
+        fake.refuse.clear()
+        wait_for(lambda: agent.record().sinks["vertex"].state == "ok", "the recovery")
+    finally:
+        answer.set()
+        result = agent.drain()
+    assert result.sinks["vertex"].whole
+    assert fake.scalars() == all_of(range(3))

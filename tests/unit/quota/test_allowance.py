@@ -86,3 +86,15 @@ def test_demand_grows_while_held_back_and_fades_when_idle(clock):
     assert allowance.demand().vertex_requests_per_minute >= 30
     clock.now += 600
     assert allowance.demand().vertex_requests_per_minute < 0.01
+
+
+def test_the_last_flush_does_not_sit_out_a_long_pause(clock):
+    allowance = allowance_for(clock, leased=False)
+    limiter = allowance.logging_bytes
+    for _ in range(10):
+        limiter.exhausted()
+    assert limiter.delay() >= 30
+    allowance.close()
+    assert limiter.delay() <= 2
+    limiter.exhausted()
+    assert limiter.delay() <= 2

@@ -12,8 +12,9 @@ from runtelemetry.agent.sinks.vertex.points import MAX_POINTS, Kind, Series, Val
 from runtelemetry.agent.tally import Tally
 
 MAX_TAGS = 10_000  # of one pod, over all its runs
+MAX_RECORD_BYTES = 8 * 1024 * 1024  # converting a record holds about ten copies of it
 MAX_BYTES = 4 * 1024 * 1024  # of tensors and blobs
-_SIMPLE_SCALAR = Kind(ValueType.SCALAR, "scalars")
+_SCALAR = Kind(ValueType.SCALAR, "scalars")
 _FLOAT = struct.Struct("<f")
 
 Kinds = dict[str, dict[str, Kind]]  # by run, then by tag
@@ -41,6 +42,9 @@ class Outbox:
 
     def add(self, run: str, payload: bytes) -> None:
         """The hot path: plain scalars are read here, and all else by TensorBoard's own conversions."""
+        if len(payload) > MAX_RECORD_BYTES:
+            self._tally.dropped("oversized", run, len(payload))
+            return
         try:
             event = Event.FromString(payload)
         except DecodeError:
@@ -53,31 +57,22 @@ class Outbox:
             return
         by_tag, step, when = self._series[run], event.step, timestamp(event.wall_time)
         for value in values:
+            number = value.simple_value if value.HasField("simple_value") else _lone_float(value.tensor)
             series = by_tag.get(value.tag)
-            if value.HasField("simple_value"):
-                number = value.simple_value
-                if series is None or series.kind.plugin != "scalars":
-                    series = self._series_for(run, value.tag, _SIMPLE_SCALAR)
-            elif (number := _lone_float(value)) is None or not (
-                series := self._scalar_series(run, value, series)
-            ):
-                self._add_converted(run, event, value)
-                continue
+            if number is None or series is None or series.kind.plugin != "scalars":
+                if number is None or not self._is_scalar(run, value):
+                    self._add_converted(run, event, value)
+                    continue
+                series = self._series_for(run, value.tag, _SCALAR)
             if series:
                 series.points[step] = when, number
-        self._last_width = len(values)
-        self._count += len(values)
+        self._last_width = width = len(values)
+        self._count += width
 
-    def _scalar_series(self, run: str, value: Any, series: Series | None) -> Series | None:
-        """The series of a value that holds one float, if it is known to be a scalar."""
-        kind = series.kind if series else self.kinds.get(run, {}).get(value.tag)
-        if (
-            kind is None
-            or kind.plugin != "scalars"
-            or value.metadata.plugin_data.plugin_name not in ("", "scalars")
-        ):
-            return None
-        return series or self._series_for(run, value.tag, kind)
+    def _is_scalar(self, run: str, value: Any) -> bool:
+        known = self.kinds.get(run, {}).get(value.tag)
+        plugin = value.metadata.plugin_data.plugin_name or (known and known.plugin)
+        return bool(value.HasField("simple_value") or plugin == "scalars")
 
     def _add_converted(self, run: str, event: Any, value: Any) -> None:
         from runtelemetry.agent.sinks.vertex import summaries  # it brings NumPy
@@ -117,10 +112,8 @@ class Outbox:
         return None
 
 
-def _lone_float(value: Any) -> float | None:
-    tensor = value.tensor
-    if tensor.dtype != DT_FLOAT or tensor.tensor_shape.dim:
-        return None
-    if len(packed := tensor.tensor_content) == _FLOAT.size:
-        return float(_FLOAT.unpack(packed)[0])
-    return tensor.float_val[0] if tensor.float_val else None
+def _lone_float(tensor: Any) -> float | None:
+    if packed := tensor.tensor_content:
+        return _FLOAT.unpack(packed)[0] if len(packed) == _FLOAT.size and tensor.dtype == DT_FLOAT else None
+    floats = tensor.float_val
+    return floats[0] if len(floats) == 1 else None

@@ -52,4 +52,5 @@ class Series:
 def timestamp(seconds: float) -> Timestamp:
     if not 0 < seconds < 253_402_300_800:  # the year 10000
         return 0, 0
-    return int(seconds), min(round(seconds % 1 * 1e9), 999_999_999)
+    nanos = round(seconds % 1 * 1e9)
+    return int(seconds), nanos if nanos < 1_000_000_000 else 999_999_999

@@ -133,6 +133,8 @@ class VertexSink:
                     outbox.add(run, kept)
         self._count_thinned(thinner)
         self._commits.append(partial(piece.commit, without_data(stretch)))
+        if outbox.full:
+            self._send()  # before the next piece is read, which may be large too
 
     def _thinner(self, run: str) -> Thinner[bytes] | None:
         if self._vertex.interval == Interval():

@@ -1,6 +1,7 @@
 """Summaries of every age and kind, brought into today's form by TensorBoard's own code."""
 
 import hashlib
+import io
 from contextlib import suppress
 from typing import Any
 
@@ -55,7 +56,7 @@ def _blob(data: bytes) -> Blob:
 
     def store_at(store: Store, key: str) -> bool:
         with suppress(ConflictError):
-            store.put(key, data, create_only=True)
+            store.upload(key, io.BytesIO(data), len(data), create_only=True)
         return True
 
     return Blob(hashlib.sha256(data).hexdigest()[:32], store_at)
