@@ -16,7 +16,7 @@ from runtelemetry.contract import names
 Json = dict[str, Any]
 
 POLICIES_PATH = f"/apis/{names.API_VERSION}/{names.POLICIES}"
-_PAGE_SIZE = 500
+_PAGE_SIZE = 100  # a decoded page of 500 pods would take 35 MiB
 
 
 def resources_path(namespace: str = "") -> str:

@@ -13,7 +13,7 @@ from runtelemetry.injection.pods import Json
 
 _MIB = 2**20
 # The peak memory of each part as measured, with a third or more to spare. Most of it is SDKs' code.
-_BASE_MIB, _GCS_MIB, _LOGGING_MIB, _VERTEX_MIB = 128, 32, 64, 160
+_BASE_MIB, _GCS_MIB, _LOGGING_MIB, _VERTEX_MIB = 128, 32, 64, 128
 _CPU_UNLIMITED = Decimal("0.1")
 _CPU_LIMITED = Decimal("0.25")  # a limit also slows the last flush, so it needs more than the average
 
