@@ -7,7 +7,8 @@ from dev import REPOSITORY, images
 from dev.cluster import Cluster
 from dev.environment import NO_METADATA
 from dev.node import ADDRESS, Node
-from dev.processes import CommandError
+from dev.processes import CommandError, wait_for
+from runtelemetry.contract import names
 
 CHART = REPOSITORY / "charts" / "runtelemetry"
 NAME = "runtelemetry"
@@ -53,6 +54,13 @@ class Release:
         done = self.helm("upgrade", CHART, *options, stdin=json.dumps(values), check=False)
         if done.returncode:
             raise CommandError(f"the chart was not installed: {done.stderr}{self.describe()}")
+        if not settings:  # which might narrow the webhook, or switch it off
+            wait_for(self._webhook_is_reached, "the API server to reach the webhook")
+
+    def _webhook_is_reached(self) -> bool:
+        """Its Service begins to work a moment after Helm has seen its pods ready."""
+        probe = ("probe", "--image=none", f"--labels={names.NAME_LABEL}=none", "--dry-run=server")
+        return names.ADMISSION_ANNOTATION in self.cluster.kubectl("run", *probe, "--output=json").stdout
 
     def helm(self, verb: str, *arguments: object, **options):
         return self.cluster.helm(verb, NAME, *arguments, f"--namespace={NAMESPACE}", **options)
