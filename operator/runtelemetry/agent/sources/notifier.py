@@ -1,6 +1,7 @@
 """inotify, reduced to one question: which paths may have changed?"""
 
 import sys
+from contextlib import suppress
 from posixpath import join
 
 from inotify_simple import INotify, flags
@@ -16,29 +17,30 @@ class Notifier:
         # False once a folder could not be watched. The user's limits on inotify are shared by a whole node.
         self.complete = self._inotify is not None
 
-    def watch(self, path: str, folder: str) -> None:
+    def watch(self, path: str, folder: str) -> bool:
+        """Whether the watch is new, so that changes may have been missed."""
         if self._inotify is None:
-            return
+            return False
         try:
             watch = self._inotify.add_watch(path, _CHANGES | flags.ONLYDIR)
         except (FileNotFoundError, NotADirectoryError, PermissionError):
-            return  # the listing that follows finds the same
+            return False  # the listing that follows finds the same
         except OSError:
             self.complete = False
-            return
-        if self._watches.get(folder) != watch:
-            self.forget(folder)
+            return False
+        if self._folders.get(watch) == folder:
+            return False
+        self.forget(folder)
         self._folders[watch], self._watches[folder] = folder, watch
+        return True
 
     def forget(self, folder: str) -> None:
         watch = self._watches.pop(folder, -1)
         # A folder that was renamed keeps its watch, which by now may be filed under the new name.
         if self._inotify is not None and self._folders.get(watch) == folder:
             del self._folders[watch]
-            try:
+            with suppress(OSError):  # it may have gone with the folder
                 self._inotify.rm_watch(watch)
-            except OSError:
-                return  # it went with the folder
 
     def changes(self) -> set[str] | None:
         """None if the kernel's queue overflowed, so that anything may have changed."""

@@ -11,12 +11,13 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from runtelemetry.agent.omissions import omission
-from runtelemetry.agent.sources.files import Root, WatchedFile, watched_file
+from runtelemetry.agent.sources.files import Root, WatchedFile, kind_of, watched_file
 from runtelemetry.agent.sources.mounts import mount_of
 from runtelemetry.agent.sources.notifier import Notifier
 from runtelemetry.contract.record import Omission
 
 MAX_ENTRIES = 100_000  # files and folders, in one watched path
+_RESERVED_ENTRIES = 5_000  # beyond that, so that a data set in the wrong place does not stop the metrics
 _HOT_FILES = 256  # of those that grow, and as many of the rest
 
 
@@ -87,8 +88,10 @@ class Tree:
             known = self.files.get(relative)
             if known and known.is_version(status):
                 return
-            if relative and parent and not self._admit(relative, parent):
-                return
+            if relative and parent and relative not in parent.children:
+                if not self._has_room(relative, stat.S_ISDIR(status.st_mode)):
+                    return
+                parent.children.add(relative)
             self._take(relative, path, status, relist)
         except (FileNotFoundError, NotADirectoryError):
             self._forget(relative)
@@ -98,13 +101,15 @@ class Tree:
                 parent.children.add(relative)
             self._leave_out(relative, "unreadable")
 
-    def _admit(self, relative: str, parent: _Folder) -> bool:
-        if relative not in parent.children:
-            if len(self.files) + len(self._folders) + len(self.left_out) >= MAX_ENTRIES:
-                self._leave_out(relative.rpartition("/")[0], "too many files")
-                return False
-            parent.children.add(relative)
-        return True
+    def _has_room(self, relative: str, is_folder: bool) -> bool:
+        """If not, that is noted against the folder above."""
+        entries = len(self.files) + len(self._folders) + len(self.left_out) + len(self._queue)
+        if entries < MAX_ENTRIES:
+            return True
+        if entries < MAX_ENTRIES + _RESERVED_ENTRIES and (is_folder or kind_of(relative) != "artifact"):
+            return True
+        self._leave_out(relative.rpartition("/")[0], "too many files")
+        return False
 
     def _take(self, relative: str, path: str, status: os.stat_result, relist: bool) -> None:
         is_folder = stat.S_ISDIR(status.st_mode)
@@ -137,24 +142,29 @@ class Tree:
         stamp = (status.st_ino, status.st_ctime_ns)
         if stamp == folder.stamp and folder.settled and not relist:
             return
-        replaced = stamp[0] != folder.stamp[0]
-        if replaced or relative in self.left_out:
-            self._notifier.watch(path, relative)  # first, so that nothing falls between it and the listing
+        # The watch comes first, so that nothing falls between it and the listing.
+        replaced = self._notifier.watch(path, relative) or stamp[0] != folder.stamp[0]
         self._include(relative)
         prefix = relative and f"{relative}/"
-        missing, room = set(folder.children), MAX_ENTRIES
+        missing = set(folder.children)
         with os.scandir(path) as entries:
             for entry in entries:
                 child = prefix + entry.name
-                known = self.files.get(child)
-                if child not in missing or replaced or (known and known.inode != entry.inode()):
+                if child in missing:
+                    missing.remove(child)
+                    if replaced or self._may_be_replaced(child, entry):
+                        self._queue.append(child)
+                elif self._has_room(child, entry.is_dir(follow_symlinks=False)):
                     self._queue.append(child)
-                    if not (room := room - 1):
-                        return
-                missing.discard(child)
         for child in missing:
             self._forget(child)
         folder.stamp, folder.settled = stamp, stamp == folder.stamp
+
+    def _may_be_replaced(self, relative: str, entry: os.DirEntry[str]) -> bool:
+        """As far as a listing tells, which costs no request to a file server."""
+        if known := self.files.get(relative):
+            return known.inode != entry.inode()
+        return relative in self.left_out and self.left_out[relative].reason != "excluded"
 
     def _heat(self, file: WatchedFile) -> None:
         hot = self._hot[file.kind == "artifact"]

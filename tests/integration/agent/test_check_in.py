@@ -1,0 +1,95 @@
+import datetime
+import ssl
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import msgspec
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from msgspec.structs import replace
+
+from runtelemetry.agent import check_in, supervisor, worker
+from runtelemetry.contract.checkin import CheckIn, LiveLimits, Reply
+from runtelemetry.contract.settings import Console, Controller
+from tests.support import wait_for
+from tests.support.event_files import NAME, header, write
+
+SERVICE = "controller.runtelemetry.svc"
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        message = msgspec.json.decode(self.rfile.read(int(self.headers["Content-Length"])), type=CheckIn)
+        self.server.heard.append((self.headers["Authorization"], message))
+        self.send_response_only(self.server.status)
+        self.end_headers()
+        self.wfile.write(msgspec.json.encode(self.server.reply))
+
+
+def self_signed():
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    name, day = x509.Name.from_rfc4514_string("CN=test"), datetime.timedelta(days=1)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(SERVICE)]), critical=False)
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    return builder.sign(key, hashes.SHA256()).public_bytes(pem), private
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    monkeypatch.setattr(check_in, "SHORTEST_PAUSE_SECONDS", 0.02)
+    monkeypatch.setattr(worker, "FIRST_PAUSE_SECONDS", 0.01)
+    certificate, key = self_signed()
+    write(tmp_path / "server.pem", certificate, key)
+    write(tmp_path / "token", b"first\n")
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "server.pem")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.heard, server.reply, server.status = [], Reply(next_seconds=300), 200
+        server.address = Controller(
+            *server.server_address, SERVICE, certificate.decode(), f"{tmp_path}/token"
+        )
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_changes_of_health_and_the_end_are_reported_with_a_fresh_token(
+    server, start, settings_with, watched, tmp_path
+):
+    agent = start(settings_with(controller=server.address))
+    wait_for(lambda: server.heard)
+    (tmp_path / "token").write_text("second")
+    write(watched / NAME, header())
+    wait_for(lambda: server.heard[-1][1].record.sinks["events"].state == "ok")
+    agent.drain()
+    wait_for(lambda: server.heard[-1][1].record.final)
+    assert (server.heard[0][0], server.heard[-1][0]) == ("Bearer first", "Bearer second")
+    assert len(server.heard) <= 5
+
+
+def test_limits_reach_the_relays_once_the_controller_is_back(server, start, settings_with, tmp_path):
+    server.status, server.reply = 503, Reply(limits=LiveLimits(console_lines_per_second=5), next_seconds=0)
+    start(settings_with(controller=server.address, console=Console(), storage=None))
+    wait_for(lambda: len(server.heard) >= 2)
+    live = tmp_path / "console/live.json"
+    assert not live.exists()
+    server.status = 200
+    wait_for(lambda: live.read_bytes() == b'{"consoleLinesPerSecond":5.0}', ignoring=FileNotFoundError)
+    server.reply = replace(server.reply, limits=LiveLimits(console_lines_per_second=2))
+    wait_for(lambda: live.read_bytes() == b'{"consoleLinesPerSecond":2.0}')
+
+
+def test_an_impostor_gets_no_token_and_delivery_goes_on(
+    server, start, settings_with, watched, monkeypatch, caplog
+):
+    monkeypatch.setattr(supervisor, "CLOSING_SECONDS", 0.2)
+    write(watched / NAME, header())
+    agent = start(settings_with(controller=replace(server.address, server_name="other.svc")))
+    wait_for(lambda: "CERTIFICATE_VERIFY_FAILED" in caplog.text)
+    assert agent.drain().sinks["events"].state == "ok"
+    assert server.heard == []

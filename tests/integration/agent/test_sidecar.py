@@ -1,0 +1,83 @@
+"""`runtelemetry agent` as a process."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from runtelemetry.agent.sidecar import serve
+from runtelemetry.contract import names
+from runtelemetry.contract.record import DeliveryRecord
+from runtelemetry.contract.settings import Storage
+from tests.support import wait_for
+from tests.support.event_files import NAME, TensorBoard, header, point, write
+
+
+def variables(settings):
+    text = settings if isinstance(settings, str) else msgspec.json.encode(settings).decode()
+    return {names.SETTINGS_VARIABLE: text, names.POD_NAME_VARIABLE: "pod", names.POD_UID_VARIABLE: "uid"}
+
+
+def terminated_at_once(settings):
+    """SIGTERM as soon as the agent would notice it as PID 1, which is before its imports."""
+    command = [sys.executable, "-m", "runtelemetry", "agent"]
+    with subprocess.Popen(
+        command, env=os.environ | variables(settings), stderr=subprocess.PIPE, text=True
+    ) as agent:
+        threads = Path(f"/proc/{agent.pid}/task")
+        # The kernel shows a thread's mask as empty while that thread is in sigwait.
+        wait_for(
+            lambda: any(
+                re.search(r"SigBlk:\s0*4002", (thread / "status").read_text())
+                or "sigtimedwait" in (thread / "wchan").read_text()
+                for thread in threads.iterdir()
+            )
+        )
+        agent.send_signal(signal.SIGTERM)
+        return agent.communicate()[1], agent.returncode
+
+
+def read_record(path):
+    return msgspec.json.decode(path.read_bytes(), type=DeliveryRecord)
+
+
+def test_a_trainer_that_ends_before_the_agent_starts_loses_nothing(settings_with, watched, tmp_path):
+    write(watched / NAME, header(), point(1))
+    assert terminated_at_once(settings_with())[1] == 0
+    assert TensorBoard(f"{tmp_path}/bucket/rank-0").steps() == [1]
+
+
+def test_with_the_store_unreachable_it_exits_0_and_reports_unsent_bytes(settings_with, watched):
+    write(watched / NAME, header())
+    settings = settings_with(storage=Storage("s3://bucket", "pod"), grace_seconds=4)
+    assert terminated_at_once(settings)[1] == 0
+    assert not read_record(Path(settings.state_dir, "record.json")).sinks["events"].whole
+
+
+def test_bad_settings_are_explained_and_still_exit_0():
+    log, code = terminated_at_once('{"paths": 1}')
+    assert code == 0 and "could not start" in log and "$.paths" in log
+
+
+@pytest.fixture
+def message(tmp_path, monkeypatch):
+    monkeypatch.setattr("runtelemetry.logs.configure", lambda: None)
+    write(tmp_path / "termination-log", b"x" * 4000)
+    return tmp_path / "termination-log"
+
+
+def test_the_termination_message_is_the_final_record(settings_with, watched, message):
+    serve(variables(settings_with()), lambda: write(watched / NAME, header(), point(3)), message)
+    record = read_record(message)
+    assert (record.final, record.identity.pod, record.sinks["events"].last_step) == (True, "pod", 3)
+
+
+def test_an_agent_that_cannot_start_says_so_and_waits_to_be_ended(message):
+    while_waiting = []
+    serve(variables("not JSON"), lambda: while_waiting.append(read_record(message)), message)
+    assert "could not start" in while_waiting[0].sinks["events"].last_error
