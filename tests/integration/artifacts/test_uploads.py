@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from runtelemetry.agent.sinks.artifacts import timing
+from runtelemetry.agent.sinks.artifacts import sink, timing
 from runtelemetry.agent.stop import OutOfTimeError
 from runtelemetry.stores import StoreError, UnsupportedError
 
@@ -178,7 +178,7 @@ def test_a_growing_file_is_up_to_date_and_each_byte_is_sent_once(new_pod, store,
     assert store.objects() == {f"r1/rank-0/{name}": whole + b"half a line"}
     assert record.whole and record.sent_bytes == len(b"half a line")
     assert [call[0] for call in store.calls].count("upload") == 1
-    assert not list(store.real.list("_runtelemetry/stage/"))
+    assert not [staged for staged in store.real.list("_runtelemetry/stage/") if staged.size > MIB]
 
 
 def test_a_growing_file_of_any_kind_is_appended_to(new_pod, store):
@@ -187,6 +187,17 @@ def test_a_growing_file_of_any_kind_is_appended_to(new_pod, store):
 
     assert store.objects() == {"r1/rank-0/samples.dat": whole}
     assert pod.flush().sent_bytes < 1.1 * len(whole)
+
+
+@pytest.mark.parametrize("place", ["s3"], indirect=True)
+def test_a_file_that_has_stopped_growing_leaves_no_staging(new_pod, store, monkeypatch):
+    pod = new_pod()
+    grow(pod, "train.log", 16)
+    assert list(store.real.list("_runtelemetry/stage/"))
+    monkeypatch.setattr(sink, "_STOPPED_GROWING_SECONDS", 0)
+    pod.flush()
+
+    assert not list(store.real.list("_runtelemetry/stage/"))
 
 
 def test_a_longer_file_with_a_changed_middle_is_not_taken_for_growth(new_pod, store):

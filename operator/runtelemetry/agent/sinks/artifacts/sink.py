@@ -21,6 +21,7 @@ MAX_URL_BYTES = 1000  # S3 and GCS allow 1,024 for a key, and a name may yet be 
 # So many failures in a row say more about the store than about the files.
 _FAILURES_OF_AN_OUTAGE = 8
 _LONGEST_RETRY_SECONDS = 60
+_STOPPED_GROWING_SECONDS = 600
 _LOOK_SECONDS = 0.5
 _FILES_PLANNED_PER_SECOND = 200
 
@@ -55,8 +56,7 @@ class ArtifactsSink:
                 break
             self._attend(due / _FILES_PLANNED_PER_SECOND)
         self._ledger.save()
-        if self._context.stop.draining:
-            self._uploader.tidy()
+        self._uploader.tidy(0 if self._context.stop.draining else _STOPPED_GROWING_SECONDS)
         return soonest
 
     def _attend(self, seconds: float) -> None:

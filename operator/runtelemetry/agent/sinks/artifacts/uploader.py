@@ -38,7 +38,7 @@ class Uploader:
         self._storage, self._identity, self._tally = storage, identity, tally
         self._appends = True
         self._met_conflict = False
-        self._appended: set[str] = set()
+        self._appended_at: dict[str, float] = {}
         self._told: set[str] = set()
 
     @cached_property
@@ -69,9 +69,12 @@ class Uploader:
         )
         return replace(sent, first_at=earlier.first_at, checksum=checksum, grew=grew)
 
-    def tidy(self) -> None:
-        while self._appended:
-            self._store.tidy(self._appended.pop())
+    def tidy(self, idle_seconds: float) -> None:
+        """A store may keep megabytes of staging for each object that grows."""
+        for key, appended_at in list(self._appended_at.items()):
+            if time.monotonic() - appended_at >= idle_seconds:
+                del self._appended_at[key]
+                self._store.tidy(key)
 
     def _create(self, source: Source, key: str) -> Sent:
         """One request for a new small file. The store's own condition settles a race between pods."""
@@ -118,7 +121,7 @@ class Uploader:
             self._appends = False
             self._tally.note(_NO_APPENDS)
             return None
-        self._appended.add(stored.key)
+        self._appended_at[stored.key] = time.monotonic()
         self._tally.sent(size=len(tail))
         return _as_sent(stored, source)
 
