@@ -24,8 +24,9 @@ def test_the_images_relay_runs_in_a_restricted_pod_that_has_no_python(team):
 
     (pod,) = team.pods("shell")
     assert pod["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"] == 7
-    assert "ERROR shown" in team.logs(pod)
-    assert "DEBUG hidden" not in team.logs(pod)
+    console = team.logs(pod).splitlines()
+    assert "ERROR shown" in console
+    assert "DEBUG hidden" not in console
     assert final_record(pod)["trainerExit"]["code"] == 7
     (archive,) = (key for key in team.minio.sizes(team.bucket) if "/console/" in key)
     assert b"DEBUG hidden" in team.minio.read(team.bucket, archive)
