@@ -28,11 +28,20 @@ from runtelemetry.agent.sources.files import WatchedFile
 from runtelemetry.agent.sources.mounts import mount_of
 from runtelemetry.contract.record import Omission, SinkRecord
 from runtelemetry.contract.settings import Storage
-from runtelemetry.stores import ConflictError, DeniedError, Store, StoreError, layout, pod_store
+from runtelemetry.stores import (
+    ConflictError,
+    DeniedError,
+    Store,
+    StoreError,
+    UnsupportedError,
+    layout,
+    pod_store,
+)
 
 RECHECK_SECONDS = 60  # whether another pod has released a file that still grows
 MOST_RELEASED = 32  # the files that changed last; any others stay with the rank
 _ANCHOR_BYTES = 64
+_NO_CLAIMS = "Claims cannot be made or read in this store, so files on a shared volume are divided by name."
 
 
 class Reached(msgspec.Struct, frozen=True):
@@ -181,7 +190,10 @@ class Claims:
                 break
             except ConflictError:
                 standing = self._read(key)
+            except UnsupportedError:
+                standing = None
             if standing is None:
+                self.context.tally.note(_NO_CLAIMS)
                 self._decide_without_claim(self._latest(file))
                 return
             if not standing.released:
@@ -214,7 +226,6 @@ class Claims:
         try:
             return msgspec.json.decode(self._store.get(key), type=Claim)
         except (DeniedError, msgspec.DecodeError):
-            self.context.tally.note("Claims cannot be read, so files on a shared volume are divided by name.")
             return None
 
     def _decide_without_claim(self, file: WatchedFile) -> None:

@@ -14,7 +14,9 @@ def write_atomically(path: Path, data: bytes) -> None:
     """A reader, or this process after a kill, finds the old content or the new and never a mixture."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.draft")
-    draft.write_bytes(data)
+    draft.unlink(missing_ok=True)  # in a folder that the trainer shares, it could be a link
+    with draft.open("xb") as file:
+        file.write(data)
     draft.replace(path)
 
 

@@ -23,7 +23,7 @@ from runtelemetry.agent.state import SavedState, write_atomically
 from runtelemetry.agent.stop import Stop
 from runtelemetry.agent.tally import Tally
 from runtelemetry.agent.worker import Worker
-from runtelemetry.contract.checkin import Reply
+from runtelemetry.contract.checkin import LiveLimits, Reply
 from runtelemetry.contract.record import DeliveryRecord, SinkName, SinkRecord
 from runtelemetry.contract.settings import Settings
 from runtelemetry.quota.allowance import Allowance
@@ -36,9 +36,9 @@ EVENTS_HEAD_START_SECONDS = 1  # for which bulk data waits, after each scan
 FAILING_PATIENCE_SECONDS = 6
 SILENT_PATIENCE_SECONDS = 20
 CLOSING_SECONDS = 3  # kept back from the grace period, for the final record
+SHORTEST_GRACE_SECONDS = 2  # the kubelet gives this much, whatever the pod says
 _POLL_SECONDS = 0.02
 _REPORT_SECONDS = 0.25
-_NO_REPLY = Reply()
 
 
 class _Tallies(msgspec.Struct):
@@ -54,7 +54,8 @@ class Agent:
         self._settings = settings
         self._state = SavedState(Path(settings.state_dir))
         self._allowance = Allowance(settings)
-        self._reply = _NO_REPLY
+        self._reply = Reply()
+        self._told_relays: LiveLimits | None = None
         self._stop = Stop()
         self._stop_reporting = Stop()  # the record outlives the sinks
         self._final = False
@@ -96,16 +97,18 @@ class Agent:
         before, self._reply = self._reply, reply
         if reply.tensorboard != before.tensorboard:
             self._wake_sinks()
-        if self._settings.console and (before is _NO_REPLY or reply.limits != before.limits):
+        if self._settings.console and reply.limits != self._told_relays:
             limits = Path(self._settings.console_dir, relay_files.LIVE_LIMITS)
             write_atomically(limits, msgspec.json.encode(reply.limits))
+            self._told_relays = reply.limits
 
     def drain(self, report: Callable[[DeliveryRecord], None] = lambda _: None) -> DeliveryRecord:
         """The last flush. The process may be killed at any moment, so `report` is called throughout."""
-        deadline = time.monotonic() + self._settings.grace_seconds
+        grace = max(self._settings.grace_seconds, SHORTEST_GRACE_SECONDS)
+        deadline = time.monotonic() + grace
         self._ending.set()
         try:
-            self._await_sinks(deadline - min(CLOSING_SECONDS, self._settings.grace_seconds / 4), report)
+            self._await_sinks(deadline - min(CLOSING_SECONDS, grace / 4), report)
         finally:
             self._stop.expire()
             report(self.record(final=True))
@@ -171,6 +174,9 @@ class Agent:
             self._claimer.wake()
             interval = max(self._settings.flush_seconds, self._reply.limits.min_flush_seconds)
             self._ending.wait(began + interval - time.monotonic())
+        # Looking at everything can take seconds on a network volume, and the events must not wait for that.
+        self._scan_once(everything=False)
+        self._wake_sinks()
         self._scan_once(everything=True)
         self._allowance.close()
         self._stop.drain()
