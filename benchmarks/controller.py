@@ -1,11 +1,12 @@
 """The controller, with 5,000 injected pods checking in, 500 resources and 10,000 other pods.
 
 The API server, the tokens and the TLS are real. No kubelet runs: this program says that the pods are running,
-and checks in for each of them every 30 s, on a new connection, as agents do.
+and checks in for each of them every 30 s, on a new connection, as agents do. It takes two idle cores.
 """
 
 import argparse
 import asyncio
+import asyncio.sslproto
 import os
 import random
 import statistics
@@ -21,6 +22,7 @@ from dev.control_plane import running_api_server
 from dev.environment import safe_environment
 from dev.processes import wait_for
 from runtelemetry import kube
+from runtelemetry.agent.check_in import TIMEOUT_SECONDS
 from runtelemetry.contract import names
 from runtelemetry.contract.checkin import CHECK_IN_PATH, CHECK_IN_SECONDS, CheckIn, Rates
 from runtelemetry.contract.record import SinkRecord
@@ -112,11 +114,16 @@ async def oldest_unreported(api, answered):
 
 async def load(api, controller, child, tokens):
     connector = aiohttp.TCPConnector(ssl=controller.tls, force_close=True, limit=0)
+    asyncio.sslproto.SSLProtocol.max_size = 17 * 1024  # or this program would outweigh what it measures
     answered = {resource: [] for resource, _ in tokens}
     phases = random.Random(0)
-    async with aiohttp.ClientSession(connector=connector) as session:
+    patience = aiohttp.ClientTimeout(TIMEOUT_SECONDS)
+    async with (
+        aiohttp.ClientSession(connector=connector, timeout=patience) as session,
+        asyncio.TaskGroup() as group,
+    ):
         agents = [
-            asyncio.create_task(
+            group.create_task(
                 agent(session, controller, token, phases.random() * CHECK_IN_SECONDS, answered[of])
             )
             for of, token in tokens
@@ -132,21 +139,20 @@ async def load(api, controller, child, tokens):
         figures = cold_cores, steady.cores(), steady.writes_per_minute(), max(ages)
         for task in agents:
             task.cancel()
-        await asyncio.gather(*agents, return_exceptions=True)
-    return *figures, [outcome for each in answered.values() for outcome in each]
+    return *figures, [outcome for each in answered.values() for outcome in each if outcome[0] > steady.began]
 
 
 class Stretch:
     def __init__(self, controller, child):
         self._controller, self._child = controller, child
         self._writes_before = self._writes()
-        self._began, self._cpu_before = time.monotonic(), child.cpu_seconds()
+        self.began, self._cpu_before = time.monotonic(), child.cpu_seconds()
 
     def _writes(self):
         return self._controller.metric("runtelemetry_status_writes_total")
 
     def seconds(self):
-        return time.monotonic() - self._began
+        return time.monotonic() - self.began
 
     def cores(self):
         return (self._child.cpu_seconds() - self._cpu_before) / self.seconds()
@@ -165,10 +171,10 @@ async def measure(controller, resources, pods_each, others):
             peak = child.stop().peak_mib
     size = f"Controller, {len(tokens):,} pods checking in, {resources:,} resources, {others:,} other pods"
     waits = [1000 * (end - began) for began, end in outcomes if end]
-    failed = len(outcomes) - len(waits)
+    failed = 100 * (1 - len(waits) / len(outcomes))
     each = writes / resources
     return [
-        Row(f"{size}: CPU", cores, "cores", target="under 0.5", met=cores < 0.5),
+        Row(f"{size}: CPU", cores, "cores", target="under 0.5, keeping up", met=cores < 0.5 and failed < 1),
         Row(
             "Controller: CPU in its first 30 s",
             cold,
@@ -185,12 +191,8 @@ async def measure(controller, resources, pods_each, others):
             "at most 4, whatever the number of pods",
             each <= 4,
         ),
-        Row(
-            "Controller: median check-in",
-            statistics.median(waits),
-            "ms",
-            note=f"{failed} of {len(outcomes):,} failed",
-        ),
+        Row("Controller: median check-in", statistics.median(waits), "ms"),
+        Row("Controller: check-ins refused or timed out", failed, "%", target="under 1", met=failed < 1),
     ]
 
 

@@ -17,7 +17,7 @@ from runtelemetry.controller.metrics import Metrics
 from runtelemetry.controller.pods import Pod
 from runtelemetry.controller.provisioning import Provisioning
 from runtelemetry.controller.retry import API_FAILURES
-from runtelemetry.controller.tokens import Tokens
+from runtelemetry.controller.tokens import BusyError, Tokens
 from runtelemetry.kube import Api
 
 _AWAITING_INSTANCE_SECONDS = 5
@@ -42,7 +42,7 @@ class CheckIns:
             response = web.Response(body=msgspec.json.encode(reply), content_type="application/json")
         except web.HTTPException as refusal:
             response = web.Response(status=refusal.status, text=refusal.text)
-        except API_FAILURES:
+        except (BusyError, *API_FAILURES):
             response = web.Response(status=503, text="the API server cannot vouch for this pod just now")
         self._metrics.check_ins.labels(response.status).inc()
         response.force_close()  # thousands of idle TLS connections would cost far more than handshakes
@@ -55,7 +55,7 @@ class CheckIns:
         assert pod.settings
         try:
             check_in = msgspec.json.decode(await request.read(), type=CheckIn)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, ConnectionError) as error:
             raise web.HTTPBadRequest(text=f"this is not a check-in: {error}") from None
         self._cluster.hear(pod, check_in.record)
         tensorboard = self._provisioning.tensorboard_for(pod.settings)

@@ -55,7 +55,11 @@ class Cluster:
         return Moment(now, now - self.started_at)
 
     def see_namespace(self, body: Body) -> None:
-        self.namespace_labels[body["metadata"]["name"]] = dict(body["metadata"].get("labels", {}))
+        name, labels = body["metadata"]["name"], body["metadata"].get("labels", {})
+        if labels != self.namespace_labels.get(name):
+            self.namespace_labels[name] = labels
+            for subject in self.subjects.values():
+                subject.is_urgent |= subject.key.namespace == name
 
     def lose_namespace(self, name: str) -> None:
         self.namespace_labels.pop(name, None)

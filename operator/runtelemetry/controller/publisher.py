@@ -44,6 +44,8 @@ class Publisher:
     async def publish(self, subject: Subject) -> bool:
         """Bring a status up to date now. Returns whether that took a write."""
         async with subject.writing:
+            if subject.is_urgent:  # as it is after any change that bears on the review
+                subject.review = report.review(subject, self._cluster.policies_in(subject.key.namespace))
             subject.is_urgent, subject.reported_at = False, time.monotonic()
             if (stored := subject.stored) is None:
                 return False
@@ -80,7 +82,7 @@ class Publisher:
                 wrote = await self.publish(subject)
             except Exception as error:  # whatever is wrong with one subject, the others go on
                 wrote, expected = True, isinstance(error, API_FAILURES)
-                subject.is_urgent = expected
+                subject.is_urgent, subject.reported_at = True, began + (0 if expected else ROUTINE_SECONDS)
                 self._metrics.status_writes.labels("failed").inc()
                 log.warning("could not report on %s: %r", subject.key.path, error, exc_info=not expected)
             await asyncio.sleep(began + _WRITERS / _WRITES_PER_SECOND - time.monotonic() if wrote else 0)
@@ -91,6 +93,5 @@ class Publisher:
         if subject.key.is_policy:
             outcomes = map(self._provisioning.outcome_for, {run.namespace for run in runs})
             return report.policy_status(subject, filter(None, outcomes), runs, moment)
-        review = report.review(subject, self._cluster.policies_in(subject.key.namespace))
-        self._claims.follow(subject, review)
-        return report.resource_status(subject, review, runs, moment)
+        self._claims.follow(subject, subject.review)
+        return report.resource_status(subject, subject.review, runs, moment)

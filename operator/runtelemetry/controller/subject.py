@@ -95,6 +95,7 @@ class Subject:
         self.pods: dict[str, Pod] = {}
         self.runs: dict[RunKey, Run] = {}
         self.swept = Findings()  # about pods that the watch does not show
+        self.review: Review | None = None
         self.vertex: Outcome | None = None
         self.progress = Progress()
         self.reported = Status()  # the last status that was written

@@ -1,6 +1,8 @@
 """Which pod a check-in comes from, by the API server's word."""
 
+import asyncio
 import hashlib
+import random
 import time
 from collections import OrderedDict
 from typing import NamedTuple
@@ -15,6 +17,12 @@ _POD_UID = "authentication.kubernetes.io/pod-uid"
 _TRUSTED_SECONDS = 600
 _REFUSED_SECONDS = 10
 _MOST_VERDICTS = 50_000
+# After a restart every pod needs a review. Queueing them all would hold their connections, and status too.
+_MOST_AT_ONCE = 64
+
+
+class BusyError(Exception):
+    """Too many reviews are under way."""
 
 
 class Speaker(NamedTuple):
@@ -31,6 +39,7 @@ class _Verdict(NamedTuple):
 class Tokens:
     def __init__(self, api: Api) -> None:
         self._api = api
+        self._reviewing = asyncio.Semaphore(_MOST_AT_ONCE)
         self._verdicts: OrderedDict[bytes, _Verdict] = OrderedDict()
 
     async def speaker(self, token: str) -> Speaker | None:
@@ -38,10 +47,13 @@ class Tokens:
         digest = hashlib.sha256(token.encode()).digest()
         verdict = self._verdicts.get(digest)
         if verdict is None or verdict.until < time.monotonic():
-            speaker = await self._review(token)
-            verdict = _Verdict(
-                speaker, time.monotonic() + (_TRUSTED_SECONDS if speaker else _REFUSED_SECONDS)
-            )
+            if self._reviewing.locked():
+                raise BusyError
+            async with self._reviewing:
+                speaker = await self._review(token)
+            # Spread out, or the reviews that followed a restart would come back together.
+            keep = _TRUSTED_SECONDS * random.uniform(0.5, 1) if speaker else _REFUSED_SECONDS
+            verdict = _Verdict(speaker, time.monotonic() + keep)
             self._remember(digest, verdict)
         return verdict.speaker
 

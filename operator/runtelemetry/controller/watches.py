@@ -63,7 +63,7 @@ async def watch(cluster: Cluster) -> None:
     """Feed `cluster` until SIGTERM."""
     settings = kopf.OperatorSettings()
     settings.watching.label_selectors["v1", "pods"] = names.NAME_LABEL
-    settings.watching.chunk_size = 200
+    settings.watching.chunk_size = 100
     # A connection that died unnoticed would otherwise freeze every status.
     settings.watching.server_timeout = 300
     settings.watching.client_timeout = 330

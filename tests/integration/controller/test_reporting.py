@@ -16,6 +16,7 @@ from tests.support.controller import condition
 def policy_for(cluster, namespace):
     def make(**spec):
         here = {"matchLabels": {"kubernetes.io/metadata.name": namespace}}
+        here["matchExpressions"] = [{"key": "exempt", "operator": "DoesNotExist"}]
         return pods.policy(namespace, {"namespaceSelector": here, **spec})
 
     yield make
@@ -119,6 +120,9 @@ def test_a_policy_clamps_refuses_and_reaches_running_pods(controller, cluster, n
     cluster.apply(policy_for(allow={"storageUrls": ["s3://company"]}))
     status = controller.status_when(resource, lambda status: condition(status, "Stalled"))
     assert condition(status, "Ready") == ("False", "PolicyViolation")
+
+    cluster.kubectl("label", "namespace", namespace, "exempt=yes")
+    controller.status_when(resource, lambda status: not condition(status, "Stalled"))
 
 
 def test_pods_that_missed_the_webhook_are_named(controller, cluster, namespace, policy_for):
