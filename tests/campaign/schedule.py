@@ -138,7 +138,7 @@ def running_campaign(minio):
             mock.patch.dict(
                 gcs._BRIEFLY, retry=gcs.DEFAULT_RETRY.with_timeout(0.05).with_delay(initial=0.01)
             ),
-            mock.patch("botocore.retries.standard.ExponentialBackoff.delay_amount", return_value=0),
+            mock.patch("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0),
         ):
             stack.enter_context(patch)
         yield Campaign(minio, stack)

@@ -9,13 +9,12 @@ from functools import lru_cache
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import boto3
 import botocore.session
 import msgspec
 from botocore.auth import S3SigV4Auth
-from botocore.awsrequest import AWSRequest
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, NoCredentialsError
 from botocore.loaders import JSONFileLoader
@@ -55,6 +54,25 @@ class _ModelFiles(JSONFileLoader):
         return msgspec.json.decode(gzip.decompress(packed.read_bytes())) if packed.is_file() else None
 
 
+class _PlainRequest:
+    """What the SDK's signer and connections read of a PUT. Its own class has slow, e-mail headers."""
+
+    method, params, stream_output = "PUT", None, False
+
+    def __init__(self, url: str, headers: dict[str, str], body: bytes) -> None:
+        self.url, self.body = url, body
+        self.headers = headers | {"Host": urlsplit(url).netloc}
+        self.context = {"client_config": _CONFIG}
+
+
+class _PlainSigner(S3SigV4Auth):
+    def headers_to_sign(self, request: Any) -> Any:
+        return {name.lower(): " ".join(value.split()) for name, value in request.headers.items()}
+
+    def canonical_headers(self, headers_to_sign: Any) -> str:
+        return "\n".join(f"{name}:{value}" for name, value in sorted(headers_to_sign.items()))
+
+
 class Client:
     """Half the cost of a small PUT is the SDK finding out, each time, where to send it and how to sign it.
 
@@ -66,12 +84,14 @@ class Client:
         self._endpoint = endpoint
         self._routes: dict[str, _Route] = {}  # by bucket
         self._thread = threading.local()
+        self._models = botocore.session.get_session().get_component("data_loader")  # read once, and kept
+        self._models.file_loader = _ModelFiles()
         self.connect()
 
     def connect(self) -> None:
         """Look for credentials. The SDK does so only once, though they may come late or be replaced."""
         session = botocore.session.get_session()
-        session.get_component("data_loader").file_loader = _ModelFiles()
+        session.register_component("data_loader", self._models)
         if (credentials := session.get_credentials()) is None:
             raise NoCredentialsError
         sdk: Any = boto3.Session(botocore_session=session).client(
@@ -103,10 +123,9 @@ class Client:
     def _put_directly(self, route: _Route, key: str, arguments: dict[str, Any]) -> Reply | None:
         headers = {header: arguments[name] for name, header in _HEADERS.items() if name in arguments}
         headers |= {f"x-amz-meta-{name}": value for name, value in arguments["Metadata"].items()}
-        request = AWSRequest("PUT", route.url + quote(key), headers, arguments["Body"])
-        request.context["client_config"] = _CONFIG
-        S3SigV4Auth(self._credentials.get_frozen_credentials(), "s3", route.region).add_auth(request)
-        response = self.sdk._endpoint.http_session.send(request.prepare())
+        request: Any = _PlainRequest(route.url + quote(key), headers, arguments["Body"])
+        _PlainSigner(self._credentials.get_frozen_credentials(), "s3", route.region).add_auth(request)
+        response = self.sdk._endpoint.http_session.send(request)
         if response.status_code != HTTPStatus.OK:
             return None
         return {

@@ -44,9 +44,11 @@ def test_only_the_first_pod_sends_the_pad(s3, proxy):
     assert proxy.payload_bytes <= 1.1 * len(data)
 
 
-def test_a_small_object_takes_one_request_whatever_its_name(s3, proxy):
+def test_a_small_object_takes_one_request_whatever_its_name(s3, proxy, minio, monkeypatch):
+    for name, value in limited_credentials(minio, allow=["s3:*"]).items():  # so that a token is signed too
+        monkeypatch.setenv(name, value)
     store, keys = open_store(s3.url, proxy.endpoint), ["a", "b c+d", "é?#%~", "e/f"]
-    stored = [store.put(key, b"data", metadata={"n": "a b"}, create_only=True) for key in keys]
+    stored = [store.put(key, b"data", metadata={"n": "a  b"}, create_only=True) for key in keys]
     assert len(proxy.requests) == len(keys)
     assert [store.head(key) for key in keys] == stored
 
