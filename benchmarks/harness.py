@@ -149,14 +149,14 @@ def scale_argument(description):
     return parser.parse_args().scale
 
 
-def report(name, rows, scale=1):
+def report(name, rows, scale=1, command=None):
     """Print the rows, and keep them in results/NAME.json (results/NAME-xN.json at another scale)."""
     for row in rows:
         peers = "".join(f"; {peer} {figure:,.4g}" for peer, figure in row.peers.items())
         verdict = "" if row.met is None else f" [{'met' if row.met else 'MISSED'}: {row.target}]"
         print(f"{row.work}: {row.ours:,.4g} {row.unit}{peers}{verdict} {row.note}".rstrip())
     result = {
-        "command": f"python -m benchmarks.{name}" + (f" --scale {scale}" if scale != 1 else ""),
+        "command": (command or f"python -m benchmarks.{name}") + (f" --scale {scale}" if scale != 1 else ""),
         "machine": f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}",
         "rows": [asdict(row) for row in rows],
     }

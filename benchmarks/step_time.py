@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 from statistics import fmean, median
+from typing import NamedTuple
 
 from benchmarks import harness
 from benchmarks.harness import Row
@@ -36,18 +37,27 @@ folder = Path(os.environ["RUNTELEMETRY_DIR"])
 times = []
 with SummaryWriter(str(folder), flush_secs=1) as writer, (folder / "logs/train.jsonl").open("w", 1) as log:
     for step in range(steps):
-        began = time.perf_counter()
+        began, cpu = time.perf_counter(), time.process_time()
         hashlib.pbkdf2_hmac("sha256", b"weights", b"batch", 200_000)
-        computed = time.perf_counter()
+        computed = time.process_time()
         for tag in range(tags):
             writer.add_scalar(f"metric/{tag}", step / (tag + 1), step)
         print(f"completed step: {step}, loss: {1 / (step + 1)}", flush=True)
         print(json.dumps({"step": step, "loss": 1 / (step + 1)}), file=log)
         if step % 20 == 0:
             (folder / f"trace-{step}.json").write_bytes(bytes(1 << 18))
-        times.append((computed - began, time.perf_counter() - computed))
+        ended = time.process_time()
+        times.append((time.perf_counter() - began, ended - cpu, ended - computed))
 result.write_text(json.dumps(times))
 """
+
+
+class Step(NamedTuple):
+    """In milliseconds."""
+
+    wall: float
+    cpu: float
+    logging_cpu: float
 
 
 def write_resource(path, minio):
@@ -64,14 +74,33 @@ def write_resource(path, minio):
 
 
 def train(folder, core, steps, prefix=()):
-    """The mean step, and the part of it spent on logging, in milliseconds."""
     result = folder.with_suffix(".json")
     command = [*prefix, sys.executable, "-c", TRAINER, core, steps, TAGS, result]
     with folder.with_suffix(".log").open("wb") as console:
         environment = os.environ | {"RUNTELEMETRY_DIR": str(folder)}
         subprocess.run(list(map(str, command)), env=environment, stdout=console, stderr=console, check=True)
     times = json.loads(result.read_text())
-    return fmean(map(sum, times)) * 1000, fmean(logging for _, logging in times) * 1000
+    return Step(*(fmean(column) * 1000 for column in zip(*times, strict=True)))
+
+
+def rows(rounds):
+    alone, ours = (Step(*map(median, zip(*side, strict=True))) for side in zip(*rounds, strict=True))
+    changes = sorted(100 * (with_sinks.wall / without.wall - 1) for without, with_sinks in rounds)
+    note = f"Median {median(changes):+.1f}%; rounds from {changes[0]:+.1f}% to {changes[-1]:+.1f}%."
+    met = median(changes) <= 1
+    if alone.cpu < 0.97 * alone.wall:
+        met, note = None, f"{note} Not judged: other programs were using the trainer's core."
+    peer = "local disk alone"
+    return [
+        Row("A step with every sink on: time", ours.wall, "ms", {peer: alone.wall}, "within 1%", met, note),
+        Row("A step with every sink on: the trainer's CPU", ours.cpu, "ms", {peer: alone.cpu}),
+        Row(
+            "A step with every sink on: of that, on logging",
+            ours.logging_cpu,
+            "ms",
+            {peer: alone.logging_cpu},
+        ),
+    ]
 
 
 def main():
@@ -100,24 +129,7 @@ def main():
             for n in range(ROUNDS)
         ]
         assert sum(map(len, vertex.scalars().values())) >= steps * TAGS and logging.received == ROUNDS * steps
-    alone, ours = (
-        [median(figures) for figures in zip(*side, strict=True)] for side in zip(*rounds, strict=True)
-    )
-    changes = sorted(100 * (with_sinks[0] / without[0] - 1) for without, with_sinks in rounds)
-    spread = f"Median {median(changes):+.1f}%; rounds from {changes[0]:+.1f}% to {changes[-1]:+.1f}%."
-    rows = [
-        Row(
-            "A step with every sink on",
-            ours[0],
-            "ms",
-            {"local disk alone": alone[0]},
-            "within 1%",
-            median(changes) <= 1,
-            spread,
-        ),
-        Row("The part of that step spent on logging", ours[1], "ms", {"local disk alone": alone[1]}),
-    ]
-    harness.report("step_time", rows, scale)
+    harness.report("step_time", rows(rounds), scale)
 
 
 if __name__ == "__main__":
