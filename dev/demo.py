@@ -21,6 +21,7 @@ from dev.processes import wait_for
 from dev.tensorboard import TensorBoard, running_tensorboard
 
 QUICKSTART = REPOSITORY / "examples" / "quickstart"
+NAMESPACE = "default"
 # As the quickstart names them.
 BUCKET, RESOURCE, JOB, LAST_STEP = "telemetry", "quickstart", "spirals", 1999
 
@@ -34,7 +35,7 @@ def on_cluster(node: Node) -> None:
     release = install_release(node)
     with node.network():
         node.minio.client.create_bucket(Bucket=BUCKET)
-        team = Team(release, node.minio, "default", BUCKET)
+        team = Team(release, node.minio, NAMESPACE, BUCKET)
         say("Applying examples/quickstart")
         print(team.apply(*quickstart_manifests(team)).stdout, end="")
         if team.outcome(JOB) != "Complete":
@@ -101,7 +102,7 @@ def main(keep: bool) -> None:
         on_cluster(node)
     if keep:
         say("The cluster is still up")
-        print(f"TensorBoard:  {open_page(node, f's3://{BUCKET}')}")
+        print(f"TensorBoard:  {open_page(node, f's3://{BUCKET}/{NAMESPACE}')}")
         print(f"kubectl:      {sys.executable} -m dev.node run kubectl get pods")
         print("To stop both: make demo-down")
 
