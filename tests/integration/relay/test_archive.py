@@ -15,9 +15,9 @@ from tests.fakes.agent import Surroundings
 
 
 class Pod:
-    def __init__(self, folder, url=None, endpoint="", uid="uid-1"):
+    def __init__(self, folder, url=None, endpoint="", uid="uid-1", path="{run_name}"):
         self.folder = folder / uid
-        storage = Storage(url or f"file://{folder}/bucket", "{run_name}", endpoint)
+        storage = Storage(url or f"file://{folder}/bucket", path, endpoint)
         self.settings = Settings(
             Identity("team", "run", pod="pod", pod_uid=uid),
             paths=(),
@@ -85,6 +85,14 @@ def test_many_flushes_make_one_object_in_s3_and_each_byte_is_sent_once(tmp_path,
     assert console.last_lines(open_store(record.location, minio.endpoint), count=1) == {
         "trainer": ["line 9999"]
     }
+
+
+def test_nothing_is_written_above_the_namespaces_folder(tmp_path, minio, bucket):
+    pod = Pod(tmp_path, f"s3://{bucket}", minio.endpoint, path="{namespace}/{run_name}")
+    for number in range(3):
+        pod.print(lines(number, number + 1))
+        pod.sink.flush()
+    assert {key.partition("/")[0] for key in minio.sizes(bucket)} == {"team"}
 
 
 def test_the_spool_is_freed_and_pieces_roll(tmp_path, small_spool, monkeypatch):

@@ -25,7 +25,7 @@ from runtelemetry.stores import (
     Stored,
     UnsupportedError,
     layout,
-    open_store,
+    pod_store,
 )
 
 BATCH_BYTES = 4 * 2**20
@@ -130,7 +130,7 @@ class ConsoleArchive:
     def _store(self) -> Store:
         if self._opened is None:
             identity = self._context.settings.identity
-            self._opened = open_store(layout.store_url(self._storage, identity), self._storage.endpoint)
+            self._opened = pod_store(self._storage, identity)
             self._context.tally.locate(self._opened.url(layout.console_folder(self._storage, identity)))
         return self._opened
 
