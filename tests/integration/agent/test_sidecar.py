@@ -17,29 +17,31 @@ from runtelemetry.contract.settings import Storage
 from tests.support import wait_for
 from tests.support.event_files import NAME, TensorBoard, header, point, write
 
+BLOCKS_SIGTERM = re.compile(r"SigBlk:\s0*4002")
+
 
 def variables(settings):
     text = settings if isinstance(settings, str) else msgspec.json.encode(settings).decode()
     return {names.SETTINGS_VARIABLE: text, names.POD_NAME_VARIABLE: "pod", names.POD_UID_VARIABLE: "uid"}
 
 
-def terminated_at_once(settings):
-    """SIGTERM as soon as the agent would notice it as PID 1, which is before its imports."""
+def launched(settings):
     command = [sys.executable, "-m", "runtelemetry", "agent"]
-    with subprocess.Popen(
-        command, env=os.environ | variables(settings), stderr=subprocess.PIPE, text=True
-    ) as agent:
+    return subprocess.Popen(command, env=os.environ | variables(settings), stderr=subprocess.PIPE, text=True)
+
+
+def exit_code_if_terminated_at_once(settings):
+    """SIGTERM as soon as the agent would notice it as PID 1, which is before its imports."""
+    with launched(settings) as agent:
+        # Any thread will do: the main one's mask is shown as empty once it is in sigwait.
         threads = Path(f"/proc/{agent.pid}/task")
-        # The kernel shows a thread's mask as empty while that thread is in sigwait.
         wait_for(
-            lambda: any(
-                re.search(r"SigBlk:\s0*4002", (thread / "status").read_text())
-                or "sigtimedwait" in (thread / "wchan").read_text()
-                for thread in threads.iterdir()
-            )
+            lambda: any(BLOCKS_SIGTERM.search(path.read_text()) for path in threads.glob("*/status")),
+            ignoring=OSError,
         )
         agent.send_signal(signal.SIGTERM)
-        return agent.communicate()[1], agent.returncode
+        agent.communicate()
+    return agent.returncode
 
 
 def read_record(path):
@@ -48,20 +50,22 @@ def read_record(path):
 
 def test_a_trainer_that_ends_before_the_agent_starts_loses_nothing(settings_with, watched, tmp_path):
     write(watched / NAME, header(), point(1))
-    assert terminated_at_once(settings_with())[1] == 0
+    assert exit_code_if_terminated_at_once(settings_with()) == 0
     assert TensorBoard(f"{tmp_path}/bucket/rank-0").steps() == [1]
 
 
 def test_with_the_store_unreachable_it_exits_0_and_reports_unsent_bytes(settings_with, watched):
     write(watched / NAME, header())
     settings = settings_with(storage=Storage("s3://bucket", "pod"), grace_seconds=4)
-    assert terminated_at_once(settings)[1] == 0
+    assert exit_code_if_terminated_at_once(settings) == 0
     assert not read_record(Path(settings.state_dir, "record.json")).sinks["events"].whole
 
 
 def test_bad_settings_are_explained_and_still_exit_0():
-    log, code = terminated_at_once('{"paths": 1}')
-    assert code == 0 and "could not start" in log and "$.paths" in log
+    with launched('{"paths": 1}') as agent:
+        log = agent.stderr.readline()
+        agent.send_signal(signal.SIGTERM)
+    assert agent.returncode == 0 and "could not start" in log and "$.paths" in log
 
 
 @pytest.fixture
