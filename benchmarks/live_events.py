@@ -41,11 +41,22 @@ class Trial:
     cpu_seconds: float = 0
     peak_mib: float = 0
     payload_bytes: int = 0
+    start_up_seconds: float = 0  # CPU that is spent once
+    sizes_seen: set = field(default_factory=set)
     delays: list = field(default_factory=list)
 
     @property
     def size(self):
         return sum(len(record) for records in self.flushes for record in records)
+
+    @property
+    def update_milliseconds(self):
+        """A loop that a busy machine slows down makes fewer updates, and so seems cheaper in total."""
+        return (
+            1000
+            * (self.cpu_seconds - self.start_up_seconds)
+            / (len(self.sizes_seen) - bool(self.start_up_seconds))
+        )
 
     def run(self, contender):
         with tempfile.TemporaryDirectory() as folder, proxying(self.minio.endpoint) as proxy:
@@ -63,7 +74,7 @@ class Trial:
     def stored_bytes(self):
         return sum(size for key, size in self.minio.sizes(self.bucket, "run/").items() if "tfevents" in key)
 
-    def train(self):
+    def train(self, cpu_so_far=lambda: 0):
         """Write every flush, and see how long each takes to be in the bucket."""
         ends = list(accumulate(sum(map(len, records)) for records in self.flushes))
         written_at = []
@@ -72,6 +83,9 @@ class Trial:
             while len(self.delays) < len(ends):
                 time.sleep(WATCH_SECONDS)
                 stored, now = self.stored_bytes(), time.monotonic()
+                if stored and not self.sizes_seen:
+                    self.start_up_seconds = cpu_so_far()
+                self.sizes_seen |= {stored} - {0}
                 late = range(len(self.delays), len(written_at))
                 self.delays += [now - written_at[number] for number in late if ends[number] <= stored]
                 assert not writing.done() or now - written_at[-1] < 120, "the stream did not arrive"
@@ -96,7 +110,7 @@ def ours(trial):
     )
     with agent(settings, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as child:
         wait_for(state.exists, "the agent to start")
-        trial.train()
+        trial.train(child.cpu_seconds)
         trial.charge(child.stop())
 
 
@@ -176,6 +190,13 @@ def compare(minio, count, kilobytes, seconds_apart):
             "at most half of the best loop's",
             share <= 0.5,
             f"{share:.2f} of the best loop's, start-up included; the last two peers spend it in the trainer",
+        ),
+        Row(
+            f"{work}: CPU for each update of the bucket",
+            mine.update_milliseconds,
+            "ms",
+            {name: peers[name].update_milliseconds for name in LOOPS},
+            note=f"after {mine.start_up_seconds:.2f} s to start the agent and the SDK and send a first flush",
         ),
         Row(
             f"{work}: longest wait to be in the bucket",
