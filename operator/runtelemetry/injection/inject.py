@@ -136,9 +136,10 @@ def _with_folder_mounted(settings: Settings, seen: AgentVolumes, notices: list[N
         return settings
     folder = templates.render(storage.url, {"namespace": settings.identity.namespace}).removeprefix("file://")
     if not seen.is_writable(folder):
-        message = f"storage is off: mount a writable volume at {folder} in container {seen.trainer['name']}"
-        notices.append(Notice("StorageNotMounted", message))
-        return replace(settings, storage=None)
+        remedy = f"mount a writable volume at {folder} in container {seen.trainer['name']}"
+        notices.append(Notice("StorageNotMounted", f"nothing can be stored: {remedy}"))
+        # The agent fails on its read-only file system, and so counts what was not stored.
+        return settings
     return replace(settings, storage=replace(storage, url=f"file://{seen.mirror(folder, writable=True)}"))
 
 

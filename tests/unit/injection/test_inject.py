@@ -127,7 +127,9 @@ def test_a_path_that_would_leak_or_break_the_pod_is_not_watched(body):
 def test_a_folder_destination_needs_a_volume():
     folder = {"url": "file:///out/archive"}
     assert "readOnly" not in agent_mount(admitted(with_volume({"mountPath": "/out"}), storage=folder), "data")
-    assert reasons(admitted(pod(), storage=folder)) == ["StorageNotMounted"]
+    unmounted = admitted(pod(), storage=folder)
+    assert reasons(unmounted) == ["StorageNotMounted"]
+    assert (unmounted.settings.storage.url, unmounted.settings.paths) == (folder["url"], ("/telemetry",))
 
 
 @pytest.mark.parametrize(
