@@ -23,8 +23,10 @@ def become(command: list[str]) -> "NoReturn":
     try:
         os.execvpe(command[0], command, _original_environment())
     except (OSError, ValueError) as error:
+        # The error's own file name is only the last place on PATH that was tried.
+        cause = error.strerror if isinstance(error, OSError) else error
         with suppress(OSError):
-            os.write(2, os.fsencode(f"[runtelemetry] cannot run {command[0]}: {error}\n"))
+            os.write(2, os.fsencode(f"[runtelemetry] cannot run {command[0]}: {cause}\n"))
         os._exit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE)
 
 

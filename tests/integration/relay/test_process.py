@@ -122,7 +122,7 @@ def test_death_by_signal(relay, name, tmp_path):
 def test_a_command_that_cannot_run(relay):
     missing = relay.run(["no-such-trainer"])
     assert (missing.returncode, relay.run([__file__]).returncode) == (127, 126)
-    assert b"cannot run no-such-trainer" in missing.stderr
+    assert b"cannot run no-such-trainer: No such file or directory\n" in missing.stderr
 
 
 @pytest.mark.parametrize(
