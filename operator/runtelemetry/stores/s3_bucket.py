@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
 from runtelemetry.stores.base import (
     ConflictError,
@@ -28,6 +28,10 @@ _ERRORS: dict[str, type[StoreError]] = {
     **dict.fromkeys(("NoSuchKey", "NoSuchVersion", "404"), MissingError),
     **dict.fromkeys(("NotImplemented", "XNotImplemented", "MethodNotAllowed", "501"), UnsupportedError),
 }
+_WHERE_CREDENTIALS_GO = (
+    "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY (for a pod, in the Secret that "
+    "storage.credentialsSecret names), or use a workload identity"
+)
 _STALE_CREDENTIALS = ("ExpiredToken", "InvalidAccessKeyId", "InvalidToken", "SignatureDoesNotMatch")
 
 
@@ -62,6 +66,8 @@ class Bucket:
         self.takes_conditions = True
         try:
             self._client = shared_client(endpoint)
+        except NoCredentialsError as error:
+            raise StoreError(f"{error} for S3: {_WHERE_CREDENTIALS_GO}") from error
         except (BotoCoreError, ValueError) as error:
             raise StoreError(f"cannot set up S3: {error}") from error
 

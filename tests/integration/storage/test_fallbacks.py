@@ -100,7 +100,7 @@ def test_credentials_are_looked_for_until_they_work(s3, minio, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(keys))
-    with pytest.raises(StoreError, match="Unable to locate credentials"):
+    with pytest.raises(StoreError, match=r"Unable to locate credentials.*credentialsSecret"):
         pod.flush()
     keys.write_text("[default]\naws_access_key_id=revoked\naws_secret_access_key=revoked-secret\n")
     with pytest.raises(StoreError, match="InvalidAccessKeyId"):
