@@ -39,7 +39,10 @@ _MOST_PATIENCE_SECONDS = 1800
 
 # A piece's metadata: which spool it comes from, and the offset that it reaches there.
 _SPOOL_ID, _END = "console-spool", "console-end"
-_CANNOT_GROW = "objects cannot grow here, so the console is archived in pieces, less often as the run goes on"
+_CANNOT_GROW = (
+    "Objects cannot grow here, or may be kept when overwritten, so the console is archived in pieces, less"
+    " often as the run goes on."
+)
 _NO_RELAY = "no relay ran, so there is no console to archive; see the log of the container runtelemetry-relay"
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
