@@ -83,3 +83,4 @@ async def _tidy_forever(cluster: Cluster) -> None:
     while True:
         await asyncio.sleep(_TIDY_SECONDS)
         cluster.tidy()
+        gc.collect()  # the collector cannot see the TLS state that closed connections hold, so it comes late

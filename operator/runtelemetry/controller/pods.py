@@ -23,6 +23,7 @@ Outcome = Literal["pending", "running", "complete", "incomplete", "unstarted"]
 FIRST_CHECK_IN_SECONDS = 2 * CHECK_IN_SECONDS
 SILENCE_SECONDS = 4 * CHECK_IN_SECONDS
 _COMPILING_SECONDS = 900  # a trainer may take this long to write its first file
+_KILLED = 137
 
 
 class Moment(NamedTuple):
@@ -50,6 +51,7 @@ class Pod:
     is_uninjected: bool
     agent_started_at: float | None = None
     ended_at: float | None = None
+    agent_ended_first: bool = False
     deleted_at: float | None = None
     crash: Exit | None = None
     record: DeliveryRecord | None = None
@@ -65,9 +67,13 @@ class Pod:
             return "pending" if self.ended_at is None else "unstarted"
         if self.ended_at is None:
             return "running"
-        record = self.record
-        whole = record is not None and record.final and all(sink.whole for sink in record.sinks.values())
+        whole = self.has_final_record and all(sink.whole for sink in self.sinks.values())
         return "complete" if whole else "incomplete"
+
+    @property
+    def has_final_record(self) -> bool:
+        """An agent that was stopped early calls its record final, but the trainer went on writing."""
+        return self.record is not None and self.record.final and not self.agent_ended_first
 
     @property
     def sinks(self) -> tally.Sinks:
@@ -98,7 +104,7 @@ class Pod:
                 fields.append("never_checked_in")
         elif outcome == "running" and moment.now - (self.heard_at or 0) > SILENCE_SECONDS:
             fields.append("silent")
-        if outcome == "incomplete" and not (record and record.final):
+        if outcome == "incomplete" and not self.has_final_record:
             fields.append("vanished")
         had_time = record and (record.final or record.updated_at - record.started_at > _COMPILING_SECONDS)
         if record and record.wrote_nothing and had_time:
@@ -134,6 +140,7 @@ class Pod:
             self.ended_at = max(
                 (seconds(end["finishedAt"]) for end in ends if end.get("finishedAt")), default=now
             )
+            self.agent_ended_first = _agent_ended_first(status, trainer)
 
 
 def read_pod(body: Body) -> Pod:
@@ -188,6 +195,21 @@ def _states(statuses: list[Body] | None, container: str) -> list[Body]:
     """A container's previous state and its present one."""
     named = (each for each in statuses or () if each["name"] == container)
     return [each.get(key, {}) for each in named for key in ("lastState", "state")]
+
+
+def _agent_ended_first(status: Body, trainer: str) -> bool:
+    """The kubelet does not restart a sidecar once the trainer has ended, as it may during a back-off."""
+    agent_end = _last_end(status.get("initContainerStatuses"), names.AGENT_CONTAINER)
+    trainer_end = _last_end(status.get("containerStatuses"), trainer)
+    # When the grace period runs out both are ended at once, and a large trainer takes longer to die.
+    if not (agent_end and trainer_end) or trainer_end.get("exitCode") == _KILLED:
+        return False
+    return seconds(agent_end["finishedAt"]) < seconds(trainer_end["finishedAt"])
+
+
+def _last_end(statuses: list[Body] | None, container: str) -> Body | None:
+    ends = (state.get("terminated", {}) for state in reversed(_states(statuses, container)))
+    return next((end for end in ends if end.get("finishedAt")), None)
 
 
 def _record(text: str) -> DeliveryRecord | None:

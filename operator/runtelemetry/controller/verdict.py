@@ -46,7 +46,8 @@ def _sink_problems(sinks: Sequence[SinkStatus], pods: PodCounts) -> Iterator[str
             remedy = _REMEDIES.get(sink.name, _STORAGE_REMEDY)
             cause = f" ({sink.last_error})" if sink.last_error else ""
             yield f"The {sink.name} sink {'is' if pods.running else 'was'} failing{cause}: {remedy}."
-        elif any(loss.reason == UNDELIVERED for loss in sink.dropped):
+        # More time would not have helped a pod that vanished.
+        elif pods.incomplete > pods.vanished and any(loss.reason == UNDELIVERED for loss in sink.dropped):
             yield (
                 f"The {sink.name} sink had data left when a pod ended:"
                 " raise terminationGracePeriodSeconds to give it time."
@@ -59,7 +60,8 @@ def _pod_problems(pods: PodCounts) -> Iterator[str]:
     if pods.vanished:
         yield (
             f"{plural(pods.vanished, 'pod')} ended with no final record, so the last data may be missing:"
-            " look for an eviction or a lost node."
+            f" look for an eviction, a lost node, or restarts of the {names.AGENT_CONTAINER} container,"
+            " which may need more memory in agent.resources."
         )
     if pods.never_checked_in:
         yield (

@@ -166,6 +166,23 @@ def test_a_killed_agent_leaves_its_pod_incomplete(world):
     assert [(each.bytes, each.examples) for each in run.sinks[0].dropped] == [(9, ["trace.pb"])]
 
 
+def test_more_time_is_not_the_remedy_for_a_killed_agent(world):
+    pod = world.create()
+    world.check_in(pod, pending_items=1)
+    world.update(pod, pods.ended(None, at=world.now))
+    assert "restarts of the runtelemetry-agent" in world.run().message
+    assert "terminationGracePeriodSeconds" not in world.run().message
+
+
+@pytest.mark.parametrize(("exit_code", "state"), [(0, "Incomplete"), (1, "Incomplete"), (137, "Complete")])
+def test_a_record_from_before_the_trainers_end_is_not_final(world, exit_code, state):
+    status = pods.ended(pods.record(world.now, final=True, sent_items=1), exit_code, at=world.now)
+    status["containerStatuses"][0]["state"]["terminated"]["finishedAt"] = pods.timestamp(world.now + 5)
+    world.update(world.create(), status)
+    run = world.run()
+    assert (run.state, run.pods.vanished) == (state, state == "Incomplete")
+
+
 def test_a_final_check_in_may_follow_a_forced_deletion(world):
     pod = world.create()
     world.delete(pod)
