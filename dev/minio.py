@@ -4,7 +4,7 @@ import os
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -50,7 +50,10 @@ class Minio:
 
 
 @contextmanager
-def running_minio(host: str = "127.0.0.1", port: int | None = None) -> Iterator[Minio]:
+def running_minio(
+    host: str = "127.0.0.1", port: int | None = None, folder: Path | None = None
+) -> Iterator[Minio]:
+    """It ends by SIGKILL. Data in a given `folder` outlasts it."""
     address = f"{host}:{port or free_port()}"
     minio = Minio(f"http://{address}")
     settings = {
@@ -61,7 +64,7 @@ def running_minio(host: str = "127.0.0.1", port: int | None = None) -> Iterator[
         "MINIO_CI_CD": "on",  # small buffers, and the root disk will do
     }
     with (
-        tempfile.TemporaryDirectory(prefix="minio-") as folder,
+        nullcontext(folder) if folder else tempfile.TemporaryDirectory(prefix="minio-") as folder,
         background(
             [tool("minio"), "server", "--address", address, "--certs-dir", folder, Path(folder, "data")],
             log=Path(folder, "minio.log"),

@@ -73,6 +73,10 @@ KUBELET_CONFIG = {
     "imageGCHighThresholdPercent": 100,
     "evictionHard": {"memory.available": "1Mi"},
 }
+if int(KUBERNETES.split(".")[1]) >= 32:
+    # Otherwise a container that tests have killed a few times stays down for five minutes.
+    KUBELET_CONFIG["featureGates"]["KubeletCrashLoopBackOffMax"] = True
+    KUBELET_CONFIG["crashLoopBackOff"] = {"maxContainerRestartPeriod": "10s"}
 
 
 def isolate_mounts() -> None:
