@@ -50,22 +50,27 @@ class _Certificate:
 
 
 @asynccontextmanager
-async def _listen(app: web.Application, port: int, tls: ssl.SSLContext | None = None) -> AsyncIterator[None]:
+async def _listen(
+    app: web.Application, port: int, tls: ssl.SSLContext | None = None, backlog: int = 128
+) -> AsyncIterator[None]:
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=5)
     await runner.setup()
     try:
-        await web.TCPSite(runner, port=port, ssl_context=tls, backlog=1024).start()
+        await web.TCPSite(runner, port=port, ssl_context=tls, backlog=backlog).start()
         yield
     finally:
         await runner.cleanup()
 
 
 @asynccontextmanager
-async def serve_tls(app: web.Application, port: int, cert_dir: Path) -> AsyncIterator[None]:
+async def serve_tls(
+    app: web.Application, port: int, cert_dir: Path, backlog: int = 1024
+) -> AsyncIterator[None]:
+    """`backlog` also bounds how many connections are accepted in one turn of the event loop."""
     certificate = _Certificate(cert_dir)
     following = asyncio.create_task(certificate.follow())
     try:
-        async with _listen(app, port, certificate.listening):
+        async with _listen(app, port, certificate.listening, backlog):
             yield
     finally:
         following.cancel()

@@ -29,10 +29,10 @@ metadata:
 rules:
   - apiGroups: [runtelemetry.dev]
     resources: [runtelemetries, clustertelemetrypolicies]
-    verbs: [get, list, watch]
+    verbs: [get, list]
   - apiGroups: [""]
     resources: [namespaces, limitranges, resourcequotas]
-    verbs: [get, list, watch]
+    verbs: [get, list]
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get]

@@ -22,6 +22,7 @@ from runtelemetry.controller.retry import persistently
 log = logging.getLogger(__name__)
 
 _TIDY_SECONDS = 10
+_BACKLOG = 64  # when short of CPU, let agents wait outside rather than in our memory
 
 
 def main(port: int, metrics_port: int, cert_dir: Path) -> None:
@@ -49,7 +50,10 @@ async def _serve(port: int, metrics_port: int, cert_dir: Path) -> None:
         provisioning = await persistently("identify the cluster", lambda: _provisioning(api))
         await persistently("list pods and resources", lambda: census.load(api, cluster))
         check_ins = CheckIns(api, cluster, provisioning, metrics)
-        async with serving.serve_tls(check_ins.application(), port, cert_dir), asyncio.TaskGroup() as group:
+        async with (
+            serving.serve_tls(check_ins.application(), port, cert_dir, _BACKLOG),
+            asyncio.TaskGroup() as group,
+        ):
             chores = [
                 group.create_task(chore)
                 for chore in (

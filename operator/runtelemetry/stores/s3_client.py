@@ -16,7 +16,7 @@ import botocore.session
 import msgspec
 from botocore.auth import S3SigV4Auth
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, NoCredentialsError
+from botocore.exceptions import NoCredentialsError
 from botocore.loaders import JSONFileLoader
 
 Reply = dict[str, Any]
@@ -103,7 +103,7 @@ class Client:
     def call(self, operation: str, bucket: str, key: str, arguments: dict[str, Any]) -> Reply:
         small_put = operation == "put_object" and isinstance(arguments["Body"], bytes)
         if small_put and (route := self._routes.get(bucket)):
-            with suppress(BotoCoreError):
+            with suppress(Exception):  # also a newer SDK whose insides have moved
                 if reply := self._put_directly(route, key, arguments):
                     return reply
             self._routes.pop(bucket, None)

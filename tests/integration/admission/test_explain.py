@@ -19,7 +19,7 @@ FOLDERS = sorted({path.parent for path in (REPOSITORY / "examples").rglob("*.yam
 
 
 def injected_parts(pod):
-    """What we add, less the defaults that the API server fills in and the addresses that the chart supplies."""
+    """What we add, less the API server's defaults and the addresses that the chart supplies."""
     settings = pods.settings_of(pod)
     containers = [*pod["spec"]["initContainers"], *pod["spec"]["containers"]]
     return {
