@@ -26,7 +26,7 @@ from runtelemetry.agent.redaction import describe
 from runtelemetry.agent.sources.feed import Feed
 from runtelemetry.agent.sources.files import WatchedFile
 from runtelemetry.agent.sources.mounts import mount_of
-from runtelemetry.contract.record import Omission, SinkRecord
+from runtelemetry.contract.record import LEFT_TO_ANOTHER_POD, Omission, SinkRecord
 from runtelemetry.contract.settings import Storage
 from runtelemetry.stores import (
     ConflictError,
@@ -140,7 +140,7 @@ class Claims:
         if not files:
             return record
         examples = tuple(printable(file.name) for file in files[:MAX_EXAMPLES])
-        left = Omission("left to another pod", len(files), sum(file.size for file in files), examples)
+        left = Omission(LEFT_TO_ANOTHER_POD, len(files), sum(file.size for file in files), examples)
         return replace(record, skipped=(*record.skipped, left))
 
     def _sort(self, file: WatchedFile) -> None:

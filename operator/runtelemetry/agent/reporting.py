@@ -11,7 +11,14 @@ from msgspec.structs import replace
 from runtelemetry.agent.omissions import summed
 from runtelemetry.agent.sources.files import open_below
 from runtelemetry.agent.sources.scan import Scan
-from runtelemetry.contract.record import RECORD_VERSION, DeliveryRecord, SinkName, SinkRecord, TrainerExit
+from runtelemetry.contract.record import (
+    NOTHING_WRITTEN,
+    RECORD_VERSION,
+    DeliveryRecord,
+    SinkName,
+    SinkRecord,
+    TrainerExit,
+)
 from runtelemetry.contract.settings import Settings
 from runtelemetry.relay import files as relay_files
 
@@ -77,7 +84,7 @@ def _joined(sink: SinkRecord, unclaimed: SinkRecord, scan: Scan) -> SinkRecord:
 
 def _hint(settings: Settings) -> str:
     return (
-        f"Nothing was written to {', '.join(settings.paths)}. Point the trainer's log folder at "
+        f"{NOTHING_WRITTEN} {', '.join(settings.paths)}. Point the trainer's log folder at "
         "$RUNTELEMETRY_DIR, or add it to spec.paths. Hugging Face needs report_to=tensorboard; for a trainer "
         "that writes straight to a bucket, set vertex.source."
     )

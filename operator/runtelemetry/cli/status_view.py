@@ -12,6 +12,7 @@ from rich.text import Text
 from runtelemetry.api.status import Failure, Loss, PodCounts, RunStatus
 from runtelemetry.cli.status_archives import Tail
 from runtelemetry.cli.status_reader import Report
+from runtelemetry.contract.record import LEFT_TO_ANOTHER_POD
 
 Tails = Mapping[str, Tail]
 
@@ -99,7 +100,12 @@ def _remarks(report: Report) -> Iterator[Text]:
 def _heading(run: RunStatus, report: Report) -> Text:
     name = run.name if report.namespace else f"{run.namespace}/{run.name}"
     state = _text(run.state, _COLOURS.get(run.state, "yellow"))
-    return Text("  ").join([_text(f"{run.kind} {name}", "bold"), state, _text(f"pods: {_pods(run.pods)}")])
+    parts = [_text(f"{run.kind} {name}", "bold"), state, _text(f"pods: {_pods(run.pods)}")]
+    if run.first_failure:
+        # The state is that of delivery, and "Complete" alone would read as the job's success.
+        parts[1] = Text.assemble("delivery: ", state)
+        parts.append(_text(f"failed trainers: {run.pods.failed:,}", "red"))
+    return Text("  ").join(parts)
 
 
 def _pods(pods: PodCounts) -> str:
@@ -113,7 +119,9 @@ def _run(run: RunStatus, tails: Tails) -> Iterator[RenderableType]:
         yield _sinks(run)
     for sink in run.sinks:
         yield from (_line(f"Lost from {sink.name}", _loss(loss), "red") for loss in sink.dropped)
-        yield from (_line(f"Left out of {sink.name}", _loss(loss)) for loss in sink.skipped)
+        # On a shared volume each pod leaves its siblings' files alone. That matters only if one fell short.
+        skipped = (loss for loss in sink.skipped if loss.reason != LEFT_TO_ANOTHER_POD or run.pods.incomplete)
+        yield from (_line(f"Left out of {sink.name}", _loss(loss)) for loss in skipped)
     yield from (_line("Note", note) for note in (*run.notes, *(n for sink in run.sinks for n in sink.notes)))
     if run.console == "Hints":
         yield _line("Note", "console settings are only hints to tqdm; give the container a command", "yellow")
@@ -129,7 +137,7 @@ def _sinks(run: RunStatus) -> Table:
         table.add_column(heading, justify="right")
     for sink in run.sinks:
         lost = sum(loss.count for loss in sink.dropped)
-        unused = sink.state == "waiting" and run.state == "Complete"
+        unused = sink.state == "waiting" and run.ended_at and not (sink.dropped or run.pods.vanished)
         table.add_row(
             sink.name,
             _text("unused", "dim") if unused else _text(sink.state, _COLOURS.get(sink.state, "yellow")),

@@ -7,6 +7,10 @@ from runtelemetry.contract.settings import Identity
 
 RECORD_VERSION = 1
 
+# Two things that are true of one pod, and that mislead when they are said of its run.
+NOTHING_WRITTEN = "Nothing was written to"  # how a note begins
+LEFT_TO_ANOTHER_POD = "left to another pod"  # a reason to skip a file
+
 SinkName = Literal["events", "artifacts", "console", "vertex", "cloudLogging"]
 # "ok" needs data that the destination has acknowledged; before that a sink is "waiting".
 SinkState = Literal["waiting", "ok", "failing"]

@@ -62,7 +62,10 @@ def _of_run(run: RunStatus, before: str | None) -> Announcement | None:
     name = f"Run {run.namespace}/{run.name}"
     where = " and ".join(filter(None, (run.location, run.link)))
     if phase == "Complete":
-        return Announcement(False, "RunComplete", f"{name} delivered everything{where and f' to {where}'}.")
+        delivered = f"{name} delivered everything{where and f' to {where}'}."
+        if failure := run.first_failure:
+            delivered += f" Rank {failure.rank} failed first, with exit code {failure.exit_code}."
+        return Announcement(False, "RunComplete", delivered)
     if phase != "Running":
         return Announcement(True, f"Run{phase}", f"{name}: {run.message}")
     if before in ("Degraded", "WroteNothing"):

@@ -4,6 +4,7 @@ A pod is counted either as itself or in the sums, never in both. Status keeps th
 restarted controller takes the sums from there and the rest from the pods.
 """
 
+import math
 import posixpath
 from collections import Counter
 from collections.abc import Iterable
@@ -13,7 +14,7 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from runtelemetry.api.status import Departed, Failure, PodCounts, RunStatus
-from runtelemetry.contract.record import SinkRecord
+from runtelemetry.contract.record import NOTHING_WRITTEN, SinkRecord
 from runtelemetry.contract.settings import Identity, Settings, Storage
 from runtelemetry.controller import tally
 from runtelemetry.controller.pods import FIRST_CHECK_IN_SECONDS, Moment, Pod
@@ -26,6 +27,7 @@ class Run:
         self.pods: dict[str, Pod] = {}
         self._gone_counts: Counter[str] = Counter()
         self._gone_sinks: tally.Sinks = {}
+        self._gone_until = 0.0  # when the last of the pods in those sums ended
         self._last: RunStatus | None = None
         self._stored: RunStatus | None = None  # until it has been squared with the pods that remain
 
@@ -34,6 +36,7 @@ class Run:
         departed = stored.departed or Departed()
         self._gone_counts = Counter(dict(departed.pods))
         self._gone_sinks = tally.from_status(departed.sinks)
+        self._gone_until = stored.first_failure.at.timestamp() if stored.first_failure else 0
         self._last = self._stored = stored
         return self
 
@@ -44,6 +47,7 @@ class Run:
         self.report(moment)  # keeps the times and the first failure
         for pod in pods:
             del self.pods[pod.uid]
+            self._gone_until = max(self._gone_until, pod.ended_at or 0)
             self._gone_counts.update(pod.counted_as(moment))
             self._gone_sinks = tally.add_sinks([self._gone_sinks, pod.sinks])
 
@@ -100,7 +104,8 @@ class Run:
         state, message = judge(counts, sinks, _watched_paths(pods))
         last = self._last
         notes = [note for pod in pods if pod.record for note in pod.record.notes]
-        failures = [*filter(None, map(_failure, pods)), *filter(None, [last.first_failure if last else None])]
+        notes = [note for note in notes if not note.startswith(NOTHING_WRITTEN)]  # that is for `judge` to say
+        has_ended = not (counts.pending or counts.running)
         created = [whole_second(pod.created_at) for pod in pods]
         created += [last.started_at, last.last_pod_created_at] if last else []
         ends = [whole_second(pod.ended_at) for pod in pods if pod.ended_at is not None]
@@ -112,17 +117,34 @@ class Run:
             link=next((sink.location for sink in sinks if sink.name == "vertex"), ""),
             started_at=min(created),
             last_pod_created_at=max(created),
-            ended_at=None
-            if counts.pending or counts.running
-            else max(ends, default=whole_second(moment.now)),
+            ended_at=max(ends, default=whole_second(moment.now)) if has_ended else None,
             pods=counts,
             sinks=sinks,
-            first_failure=min(failures, key=lambda failure: failure.at, default=None),
+            first_failure=self._first_failure(pods, has_ended),
             notes=list(tally.few(notes or (last.notes if last and not present else ()))),
             departed=Departed(pods=PodCounts(**gone_counts), sinks=tally.to_status(gone_sinks))
             if gone_counts["total"]
             else None,
         )
+
+    def _first_failure(self, pods: list[Pod], has_ended: bool) -> Failure | None:
+        """A job keeps its name when it is restarted or applied again, and its new outcome is what counts."""
+        fresh = _since_restart(pods, self._gone_until)
+        failures = [*filter(None, map(_failure, fresh))]
+        if not failures and not (fresh and has_ended):
+            known = self._last.first_failure if self._last else None
+            failures = [*filter(None, [*map(_failure, pods), known])]
+        return min(failures, key=lambda failure: failure.at, default=None)
+
+
+def _since_restart(pods: list[Pod], gone_until: float) -> list[Pod]:
+    """Those made after all earlier ones, now deleted, had ended. `pods` are oldest first."""
+    start = len(pods)
+    for position, pod in enumerate(pods):
+        if 0 < gone_until < pod.created_at:
+            start = position
+        gone_until = max(gone_until, (pod.deleted_at and pod.ended_at) or math.inf)
+    return pods[start:]
 
 
 def count(pods: Iterable[Pod], moment: Moment) -> Counter[str]:

@@ -4,12 +4,19 @@ from collections.abc import Iterator, Sequence
 
 from runtelemetry.api.status import PodCounts, RunState, SinkStatus
 from runtelemetry.contract import names
+from runtelemetry.contract.record import NOTHING_WRITTEN
 from runtelemetry.controller.tally import UNDELIVERED
 
-_STORAGE_REMEDY = "check spec.storage and the pod's access to the bucket"
+_STORAGE_REMEDY = "check spec.storage, and that its credentialsSecret or the pod's identity may write there"
 _REMEDIES = {
     "vertex": "check spec.vertex, the project's quota and the pod's Vertex AI role",
     "cloudLogging": "check spec.cloudLogging, the project's quota and the pod's Logs Writer role",
+}
+_LOSS_REMEDIES = {
+    "unreadable": "set agent.runAsUser to the trainer's user",
+    "too many files": "narrow spec.paths, or add to spec.exclude",
+    "backlog-full": "raise the rate limit, or set a logInterval",
+    "no-blob-bucket": "let the pod write to the Vertex instance's bucket",
 }
 
 
@@ -24,9 +31,10 @@ def judge(pods: PodCounts, sinks: Sequence[SinkStatus], paths: Sequence[str]) ->
         state = "Pending" if pods.pending == pods.total else "Running"
     if wrote_nothing(pods):
         problems.append(
-            f"Nothing was written to {', '.join(paths) or 'the watched paths'}: the trainer may be logging"
+            f"{NOTHING_WRITTEN} {', '.join(paths) or 'the watched paths'}: the trainer may be logging"
             " to its working directory (runs/, lightning_logs/, its output folder) or straight to a bucket;"
             " point it at $RUNTELEMETRY_DIR, or add its folder to spec.paths."
+            " Hugging Face needs report_to=tensorboard; for a bucket, set vertex.source."
         )
     return state, " ".join(problems)
 
@@ -48,12 +56,17 @@ def _sink_problems(sinks: Sequence[SinkStatus], pods: PodCounts) -> Iterator[str
             yield f"The {sink.name} sink {'is' if pods.running else 'was'} failing{cause}: {remedy}."
         # More time would not have helped a pod that vanished.
         elif pods.incomplete > pods.vanished and any(loss.reason == UNDELIVERED for loss in sink.dropped):
-            yield (
-                f"The {sink.name} sink had data left when a pod ended:"
-                " raise terminationGracePeriodSeconds to give it time."
-            )
+            yield f"The {sink.name} sink had data left when a pod ended: {_why_undelivered(sink)}."
         if reasons := [loss.reason for loss in sink.dropped if loss.reason != UNDELIVERED]:
-            yield f"The {sink.name} sink dropped data ({', '.join(reasons)})."
+            remedies = "; ".join(_LOSS_REMEDIES[reason] for reason in reasons if reason in _LOSS_REMEDIES)
+            yield f"The {sink.name} sink dropped data ({', '.join(reasons)}){remedies and f': {remedies}'}."
+
+
+def _why_undelivered(sink: SinkStatus) -> str:
+    more_time = "raise terminationGracePeriodSeconds to give it time"
+    if sink.name == "vertex" and sink.state == "waiting":
+        return f"it may have had no instance, so see the VertexReady condition; if that is True, {more_time}"
+    return more_time
 
 
 def _pod_problems(pods: PodCounts) -> Iterator[str]:

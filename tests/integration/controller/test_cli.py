@@ -57,6 +57,7 @@ def cli(*arguments):
 
 def test_status_names_the_first_failure_and_shows_its_last_lines(failed_run):
     text = cli("status", *failed_run.flags).stdout
+    assert "Job train  delivery: " in text
     assert "rank 1, pod train-1-a, exit code 1" in text
     assert "| [bold]rank 1[/] died" in text
     assert "rank 0" not in text

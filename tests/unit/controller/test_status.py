@@ -6,10 +6,11 @@ import uuid
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from prometheus_client import CollectorRegistry
 
 from runtelemetry.api.status import MAX_NAMED_PODS, MAX_RUNS
-from runtelemetry.contract.record import Omission, SinkRecord, TrainerExit
+from runtelemetry.contract.record import NOTHING_WRITTEN, Omission, SinkRecord, TrainerExit
 from runtelemetry.contract.settings import Identity, Storage
 from runtelemetry.controller import announcements, report
 from runtelemetry.controller.cluster import LINGER_SECONDS, Cluster
@@ -211,6 +212,54 @@ def test_the_first_failure_is_found_within_a_second_and_kept(world):
     world.restart()
     run = world.run()
     assert (run.first_failure.rank, run.first_failure.exit_code, run.pods.failed) == ("1", 1, 3)
+
+
+@pytest.mark.parametrize(("exit_code", "shown"), [(2, 2), (0, None)])
+@pytest.mark.parametrize("pause", [1, LINGER_SECONDS + 1])
+def test_a_job_that_is_applied_again_shows_its_own_outcome(world, pause, exit_code, shown):
+    first = world.create()
+    world.finish(first, exit_code=1)
+    world.delete(first)
+    world.wait(pause)
+    second = world.create(suffix="b")
+    assert world.run().first_failure.exit_code == 1
+    world.finish(second, exit_code)
+    failure = world.run().first_failure
+    assert (failure and failure.exit_code) == shown
+
+
+def test_the_replacement_of_one_rank_does_not_hide_the_first_failure(world):
+    crashed, peer = world.create(), world.create(rank=1)
+    world.finish(crashed, exit_code=1)
+    world.delete(crashed)
+    replacement = world.create(suffix="b")
+    for pod in (peer, replacement):
+        world.finish(pod, exit_code=143)
+        world.delete(pod)
+        world.wait(LINGER_SECONDS + 1)
+        assert world.run().first_failure.exit_code == 1
+
+
+def test_one_ranks_hint_that_it_wrote_nothing_is_not_a_note_of_the_run(world):
+    record = pods.record(world.now, final=True, wrote_nothing=True)
+    notes = (f"{NOTHING_WRITTEN} /telemetry.", "Another note.")
+    world.update(world.create(), pods.ended(replace(record, notes=notes)))
+    world.finish(world.create(rank=1))
+    assert (world.run().message, world.run().notes) == ("", ["Another note."])
+
+
+@pytest.mark.parametrize(
+    ("name", "sink", "remedy"),
+    [
+        ("artifacts", SinkRecord("ok", dropped=(Omission("unreadable", 1),)), "agent.runAsUser"),
+        ("artifacts", SinkRecord(pending_items=1), "terminationGracePeriodSeconds"),
+        ("events", SinkRecord("failing", pending_items=1), "credentialsSecret"),
+        ("vertex", SinkRecord(pending_items=1), "VertexReady"),
+    ],
+)
+def test_a_loss_comes_with_its_remedy(world, name, sink, remedy):
+    world.finish(world.create(), sinks={name: sink})
+    assert remedy in world.run().message
 
 
 def test_a_restart_keeps_the_sums_until_the_pods_have_spoken(world):
