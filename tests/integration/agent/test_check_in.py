@@ -1,19 +1,16 @@
-import datetime
 import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import msgspec
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from msgspec.structs import replace
 
 from runtelemetry.agent import check_in, supervisor, worker
 from runtelemetry.contract.checkin import CheckIn, LiveLimits, Reply
 from runtelemetry.contract.settings import Console, Controller
 from tests.support import wait_for
+from tests.support.certificates import self_signed
 from tests.support.event_files import NAME, header, write
 
 SERVICE = "controller.runtelemetry.svc"
@@ -28,21 +25,11 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(msgspec.json.encode(self.server.reply))
 
 
-def self_signed():
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    name, day = x509.Name.from_rfc4514_string("CN=test"), datetime.timedelta(days=1)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(SERVICE)]), critical=False)
-    pem = serialization.Encoding.PEM
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    return builder.sign(key, hashes.SHA256()).public_bytes(pem), private
-
-
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     monkeypatch.setattr(check_in, "SHORTEST_PAUSE_SECONDS", 0.02)
     monkeypatch.setattr(worker, "FIRST_PAUSE_SECONDS", 0.01)
-    certificate, key = self_signed()
+    certificate, key = self_signed(SERVICE)
     write(tmp_path / "server.pem", certificate, key)
     write(tmp_path / "token", b"first\n")
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
