@@ -14,7 +14,7 @@ from runtelemetry.api.status import PolicyStatus, RunStatus, RunTelemetryStatus,
 from runtelemetry.cli.status import LookupFailedError
 from runtelemetry.contract import names
 
-_TIMEOUT_SECONDS = 30
+_TIMEOUT_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -80,10 +80,14 @@ class Reader:
             return []
 
     def _list(self, plural: str, namespace: str) -> list[dict[str, Any]]:
-        where = (namespace, plural) if namespace else (plural,)
-        call = self._api.list_namespaced_custom_object if namespace else self._api.list_cluster_custom_object
+        api, kind = self._api, (names.GROUP, names.VERSION)
         try:
-            return list(call(names.GROUP, names.VERSION, *where, _request_timeout=_TIMEOUT_SECONDS)["items"])
+            found: Any = (
+                api.list_namespaced_custom_object(*kind, namespace, plural, _request_timeout=_TIMEOUT_SECONDS)
+                if namespace
+                else api.list_cluster_custom_object(*kind, plural, _request_timeout=_TIMEOUT_SECONDS)
+            )
+            return list(found["items"])
         except urllib3.exceptions.HTTPError as error:
             raise LookupFailedError(f"cannot reach the cluster: {error}; check --context") from None
         except client.ApiException as error:
