@@ -4,19 +4,21 @@ The copy needs nothing from the trainer's image, which may be built on musl or h
 """
 
 import json
+import marshal
 import os
-import py_compile
 import re
 import shutil
 import subprocess
 import sys
-from importlib.machinery import FrozenImporter
+from importlib.machinery import FrozenImporter, SourceFileLoader
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
 from runtelemetry.relay import launch
 
 _PACKAGE_ROOT = Path(__file__).parents[2]
 _TIMEOUT_SECONDS = 60
+_BYTECODE_HEADER = MAGIC_NUMBER + bytes(12)  # The rest describes a source file, and the copy has none.
 
 # All that the relay imports, at once or later.
 _LIST_MODULES = """
@@ -65,15 +67,15 @@ def install(directory: str | Path) -> None:
 def _copy_runtime(runtime: Path) -> None:
     executable = Path(sys.executable).resolve()
     extensions = _copy_modules(runtime)
-    _write(runtime / launch.BOOT, (_PACKAGE_ROOT / launch.BOOT).read_bytes())
-    _write(runtime / launch.PYTHON, executable.read_bytes())
+    _write(runtime / launch.BOOT, _PACKAGE_ROOT / launch.BOOT)
+    _write(runtime / launch.PYTHON, executable)
     # With this file beside it, Python searches only the folders that it names, and asks no questions.
     _write(runtime / f"{launch.PYTHON}._pth", b".\n")
 
     loader = _running_loader()
     libraries = {library for binary in (executable, *extensions) for library in _libraries(loader, binary)}
     for library in libraries:
-        _write(runtime / launch.LIBRARIES / library.name, library.read_bytes())
+        _write(runtime / launch.LIBRARIES / library.name, library)
     code = loader.read_bytes()
     for name, other in _RENAMED_IN_LOADER:
         code = re.sub(name, other, code)
@@ -90,10 +92,11 @@ def _copy_modules(runtime: Path) -> list[Path]:
         source, target = Path(file), runtime.joinpath(*name.split("."))
         if source.suffix == ".py":
             target = target / "__init__.pyc" if source.stem == "__init__" else target.with_suffix(".pyc")
-            py_compile.compile(file, str(target), dfile=name, doraise=True, optimize=2)
+            # The trainer waits for us, so the image's own bytecode is used where there is any.
+            _write(target, _BYTECODE_HEADER + marshal.dumps(SourceFileLoader(name, file).get_code(name)))
         else:
             extensions.append(source)
-            _write(target.with_suffix(".so"), source.read_bytes())
+            _write(target.with_suffix(".so"), source)
     return extensions
 
 
@@ -134,8 +137,11 @@ def _run(*command: str, environment: dict[str, str] | None = None) -> subprocess
     )
 
 
-def _write(path: Path, content: bytes) -> None:
+def _write(path: Path, content: bytes | Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)  # When a pod's sandbox is made anew, we run again over our own files.
-    path.write_bytes(content)
+    if isinstance(content, Path):
+        shutil.copyfile(content, path)
+    else:
+        path.write_bytes(content)
     path.chmod(0o755)
