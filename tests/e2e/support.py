@@ -9,6 +9,7 @@ from dev.node.team import RESOURCE
 from dev.processes import run, wait_for
 from runtelemetry.stores import layout
 
+PAUSE = "echo paused at a; until [ -e /dev/shm/a ]; do sleep 0.1; done"  # a shell's `pause("a")`
 RESTRICTED = {
     "runAsNonRoot": True,
     "runAsUser": 1000,

@@ -7,7 +7,7 @@ import pytest
 
 from dev.images import BUSYBOX
 from dev.node.team import agent_ending, is_injected
-from tests.e2e.support import RESTRICTED, archived_lines, cli, ended_run, shell
+from tests.e2e.support import PAUSE, RESTRICTED, archived_lines, cli, ended_run, shell
 
 STEPS = 5000
 STEP_LINE = "completed step: {}, seconds: 0.1, loss: 1.0"
@@ -53,7 +53,7 @@ def test_the_log_is_throttled_and_the_archive_is_complete(team):
     team.apply(
         team.resource(console={"logInterval": 1000, "level": "INFO"}),
         job(team, "flood", shell(FLOOD)),
-        job(team, "no-command", {"image": BUSYBOX, "command": None, "args": ["sh", "-c", FLOOD]}),
+        job(team, "no-command", {"image": BUSYBOX, "command": None, "args": ["sh", "-c", FLOOD + PAUSE]}),
     )
     everything = [STEP_LINE.format(step) for step in range(STEPS)]
     everything[2501:2501] = ["DEBUG chatter", "WARNING the disk is slow"]
@@ -68,8 +68,9 @@ def test_the_log_is_throttled_and_the_archive_is_complete(team):
     assert (run["state"], run["console"]) == ("Complete", "Relay")
 
     # Nothing can be put in front of an entrypoint that only the image knows, and status says so.
+    team.resume("no-command", "a")  # containerd can lose the end of a flood if the container exits at once
     code, log = ending(team, "no-command")
-    assert (code, log.splitlines()) == (0, everything)
+    assert (code, log.splitlines()) == (0, [*everything, "paused at a"])
     assert ended_run(team, "no-command")["console"] == "Hints"
     assert "has no `command`" in cli(team, "status")
 

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.e2e.support import (
+    PAUSE,
     archived_lines,
     cli,
     ended_run,
@@ -37,10 +38,9 @@ if os.environ["FAILURES"] == "0":
     pause("a")
 log(range(50, 100))
 """
-CRASHING = """
+CRASHING = f"""
 echo "rank $JOB_COMPLETION_INDEX is up" | tee "$RUNTELEMETRY_DIR/notes.txt"
-echo paused at a
-until [ -e /dev/shm/a ]; do sleep 0.1; done
+{PAUSE}
 echo "DEBUG allocating 80 GB"
 echo "RuntimeError: out of memory [rank $JOB_COMPLETION_INDEX]"
 exit 3
