@@ -28,7 +28,7 @@ from tests.support.event_files import NAME, TensorBoard, header, point, write
 MIB = 2**20
 MEMORY_BYTES = 256 * MIB
 CPU_SECONDS = 20
-HUGE_BYTES = 2 * MEMORY_BYTES
+HUGE_BYTES = 300 * MIB
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="RLIMIT_DATA covers mmap only on Linux")
 
@@ -106,7 +106,7 @@ def test_a_huge_record_is_stepped_over(sync, watched, vertex, tmp_path):
         storage={"url": f"file://{tmp_path}/bucket", "path": "run"},
         vertex={"project": PROJECT, "region": REGION, "tensorboard": vertex.add_instance()},
     )
-    assert summary.count(f"LOST, oversized: 1 item (536.9 MB): {NAME}") == 2
+    assert summary.count(f"LOST, oversized: 1 item (314.6 MB): {NAME}") == 2
     assert TensorBoard(f"{tmp_path}/bucket/run").steps() == [0, 1]
     assert vertex.scalars() == {("default", "loss"): {0: 0, 1: 1}}
 
@@ -125,7 +125,7 @@ def test_a_huge_log_line_is_cut_and_costs_no_other_line(sync, watched, cloud_log
     write(log, b'{"step": 0}\n', b"x" * MIB)
     lengthen(log, HUGE_BYTES)
     write(log, b'\n{"step": 1}\n')
-    assert "LOST, too-large: 1 item (537.7 MB): logs/train.jsonl" in sync(cloudLogging={"project": PROJECT})
+    assert "LOST, too-large: 1 item (315.4 MB): logs/train.jsonl" in sync(cloudLogging={"project": PROJECT})
     assert sorted(cloud_logging.payloads(), key=str) == ["x" * MAX_TEXT_BYTES, {"step": 0}, {"step": 1}]
 
 
@@ -140,12 +140,11 @@ def test_a_huge_console_line_passes_whole(runtelemetry, tmp_path):
 
 def test_a_data_set_in_a_watched_path_does_not_stop_the_logs(sync, watched, cloud_logging):
     write(watched / "logs/train.jsonl", b'{"step": 0}\n')
-    for number in range(MAX_ENTRIES + 20_000):
-        name = f"{watched}/data/{number}"
+    for number in range(MAX_ENTRIES + 10_000):
         if number % 1000 == 0:
             write(original := watched / f"data/{number}")
         else:
-            os.link(original, name)  # much quicker than a new file
+            os.link(original, f"{watched}/data/{number}")  # much quicker than a new file
     assert "LOST, too many files: 1 item: data" in sync(cloudLogging={"project": PROJECT})
     assert cloud_logging.payloads() == [{"step": 0}]
 
