@@ -48,7 +48,7 @@ webhook:
 
 controller:
   resources:
-    requests: {cpu: 100m, memory: 384Mi}
+    requests: {cpu: 250m, memory: 384Mi}
     limits: {memory: 1Gi}
   env: {}
   serviceAccountAnnotations: {}

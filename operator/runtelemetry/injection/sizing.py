@@ -12,8 +12,8 @@ from runtelemetry.injection import pods
 from runtelemetry.injection.pods import Json
 
 _MIB = 2**20
-# The peak memory of each part as measured, with a third or more to spare. Most of it is SDKs' code.
-_BASE_MIB, _GCS_MIB, _LOGGING_MIB, _VERTEX_MIB = 128, 32, 64, 128
+# Each part's measured peak at its limits (100,000 files, 8 MiB images), with room to spare.
+_BASE_MIB, _GCS_MIB, _LOGGING_MIB, _VERTEX_MIB = 192, 32, 32, 128
 _CPU_UNLIMITED = Decimal("0.1")
 _CPU_LIMITED = Decimal("0.25")  # a limit also slows the last flush, so it needs more than the average
 
