@@ -1,6 +1,7 @@
 """The tiers are folders: unit needs nothing, integration starts real servers on loopback, e2e runs pods
 on a real node, and heavy needs the training frameworks and runs only when it is named."""
 
+import signal
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -23,6 +24,10 @@ def pytest_configure(config):
     stack = ExitStack()
     stack.enter_context(safe_environment())
     config.add_cleanup(stack.close)
+    # A shell's `&` and nohup have these ignored, and children would inherit that. A handler is not inherited.
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_ignore_collect(collection_path):
