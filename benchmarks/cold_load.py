@@ -20,7 +20,7 @@ from tests.support.buckets import Pod, event_objects
 from tests.support.event_files import write
 
 TAGS = 5
-PATIENCE_SECONDS = 30
+LEAST_PATIENCE_SECONDS = 30
 
 
 def our_objects(flushes, soft_delete_seconds):
@@ -55,13 +55,13 @@ def load(url, steps, multifile):
     return time.monotonic() - began
 
 
-def load_seconds(url, steps, multifile=False):
+def load_seconds(url, steps, multifile, patience=None):
     with get_context("spawn").Pool(1) as pool:
         pool.apply(time.monotonic)  # so that its imports are not counted
         try:
-            return pool.apply_async(load, (url, steps, multifile)).get(PATIENCE_SECONDS)
+            return pool.apply_async(load, (url, steps, multifile)).get(patience)
         except StillLoadingError:
-            return PATIENCE_SECONDS
+            return patience
 
 
 def main():
@@ -70,22 +70,29 @@ def main():
     flushes = [file_header() * (step == 0) + b"".join(scalar_records([step], TAGS)) for step in range(steps)]
     with safe_environment(), running_minio() as minio:
         os.environ |= minio.environment
-        peer = stored(minio, flushes)
-        peers = {
-            "a file per flush": load_seconds(peer, steps),
-            "a file per flush, --reload_multifile": load_seconds(peer, steps, multifile=True),
-        }
-        rows = []
+        ours = {}
         for bucket, soft_delete_seconds in (("a plain bucket", 0), ("a bucket that keeps versions", 604_800)):
             objects = our_objects(flushes, soft_delete_seconds)
             url = stored(minio, objects)
-            seconds = min(load_seconds(url, steps, multifile) for multifile in (False, True))
-            times = min(peers.values()) / seconds
-            note = f"{times:.0f} times faster, each with its better loader; objects: {len(objects)}"
-            if PATIENCE_SECONDS in peers.values():
-                note += f"; a load was stopped, unfinished, at {PATIENCE_SECONDS} s"
-            work = f"Cold load of {steps:,} flushes, as we lay them out on {bucket}"
-            rows.append(Row(work, seconds, "s", peers, "10 times faster", times >= 10, note))
+            ours[bucket] = (
+                min(load_seconds(url, steps, multifile) for multifile in (False, True)),
+                len(objects),
+            )
+        # The peer would take minutes or hours. It gets long enough to show whether the target holds.
+        patience = max(LEAST_PATIENCE_SECONDS, *(round(12 * seconds) for seconds, _ in ours.values()))
+        peer = stored(minio, flushes)
+        peers = {
+            "a file per flush": load_seconds(peer, steps, False, patience),
+            "a file per flush, --reload_multifile": load_seconds(peer, steps, True, patience),
+        }
+    rows = []
+    for bucket, (seconds, objects) in ours.items():
+        times = min(peers.values()) / seconds
+        note = f"{times:.0f} times faster, each with its better loader; objects: {objects}"
+        if patience in peers.values():
+            note += f"; a load was stopped, unfinished, at {patience} s"
+        work = f"Cold load of {steps:,} flushes, as we lay them out on {bucket}"
+        rows.append(Row(work, seconds, "s", peers, "10 times faster", times >= 10, note))
     report("cold_load", rows, scale)
 
 

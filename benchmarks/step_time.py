@@ -20,7 +20,7 @@ from runtelemetry.contract import names
 from tests.fakes.cloud_logging import FakeCloudLogging
 from tests.fakes.vertex import PROJECT, FakeVertex
 
-ROUNDS = 7
+ROUNDS = 25  # one round varies by several percent
 STEPS = 60  # of about 50 ms, which is fast for a real model
 TAGS = 10
 

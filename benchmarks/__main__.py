@@ -1,0 +1,108 @@
+"""Runs the benchmarks one after another, then writes their tables and the plot into docs/performance.md."""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+
+from matplotlib.figure import Figure
+
+from benchmarks.harness import RESULTS, Row
+from dev import REPOSITORY
+
+TITLES = {
+    "live_events": "Live events to S3",
+    "cold_load": "TensorBoard's cold load",
+    "retention": "What a bucket retains",
+    "artifacts": "Artifacts",
+    "vertex": "Events to Vertex",
+    "quota": "Shared quota",
+    "structured_logs": "Structured logs",
+    "relay": "The relay",
+    "step_time": "The trainer's step time",
+    "idle": "An idle agent",
+    "admission": "Creating a pod",
+    "pod_start": "A pod's start",
+    "controller": "The controller",
+}
+PAGE = REPOSITORY / "docs/performance.md"
+PLOT = REPOSITORY / "docs/images/performance.png"
+TABLES = re.compile(r"(?<=<!-- make bench writes from here -->\n).*(?=<!-- to here -->)", re.DOTALL)
+
+
+def number(value):
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def load(path):
+    result = json.loads(path.read_text())
+    return result | {"rows": [Row(**row) for row in result["rows"]]}
+
+
+def table(result):
+    yield f"`{result['command']}`, on {result['machine']}:\n"
+    yield "| Work | RunTelemetry | Beside | Target | Note |\n| --- | --- | --- | --- | --- |"
+    for row in result["rows"]:
+        peers = "; ".join(f"{peer}: {number(figure)}" for peer, figure in row.peers.items())
+        target = "" if row.met is None else f"{'Met' if row.met else '**MISSED**'}: {row.target}"
+        yield f"| {row.work} | {number(row.ours)} {row.unit} | {peers} | {target} | {row.note} |"
+    yield ""
+
+
+def tables():
+    for name, title in (TITLES | {"soak": "The soak"}).items():  # `make soak` writes the last
+        yield f"\n### {title}\n"
+        yield from table(load(RESULTS / f"{name}.json"))
+        for larger in sorted(RESULTS.glob(f"{name}-x*.json")):
+            yield "<details><summary>At a larger size</summary>\n"
+            yield from table(load(larger))
+            yield "</details>\n"
+
+
+def advantages():
+    """For each race with a target, how many times better we are than the best peer that it names."""
+    for name in ("live_events", "cold_load", "artifacts", "vertex", "structured_logs"):
+        for row in load(RESULTS / f"{name}.json")["rows"]:
+            # The others do their work inside the trainer, or are the same peer counted another way.
+            peers = [figure for peer, figure in row.peers.items() if name != "live_events" or "loop" in peer]
+            if row.met is not None and peers and row.unit.endswith("per CPU-second"):
+                yield row.work, row.ours / max(peers)
+            elif row.met is not None and peers and row.unit in ("s", "x") and "wait" not in row.work:
+                yield row.work, min(peers) / row.ours
+
+
+def plot():
+    works, ratios = zip(*advantages(), strict=True)
+    figure = Figure(figsize=(10, 0.8 + 0.32 * len(works)), layout="constrained")
+    axes = figure.subplots()
+    bars = axes.barh(works, [ratio - 1 for ratio in ratios], left=1, color="#2a6f97")
+    axes.bar_label(bars, [f"{ratio:.1f}" for ratio in ratios], padding=3)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set(xscale="log", xlim=(0.5, 2 * max(ratios)), xlabel="times better than the best peer")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(PLOT, dpi=90)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--only", nargs="*", choices=TITLES, default=TITLES, help="with no name, only write the page"
+    )
+    parser.add_argument("--scale", default="1", help="multiply the size of the work")
+    arguments = parser.parse_args()
+    failed = [
+        name
+        for name in arguments.only
+        if subprocess.run([sys.executable, "-m", f"benchmarks.{name}", "--scale", arguments.scale]).returncode
+    ]
+    if failed:
+        sys.exit(f"These did not finish, so the page is as it was: {', '.join(failed)}")
+    PAGE.write_text(TABLES.sub(lambda _: re.sub("\n{3,}", "\n\n", "\n".join(tables())), PAGE.read_text()))
+    plot()
+
+
+if __name__ == "__main__":
+    main()
