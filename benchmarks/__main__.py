@@ -64,7 +64,7 @@ def advantages():
     """For each race with a target, how many times better we are than the best peer that it names."""
     for name in ("live_events", "cold_load", "artifacts", "vertex", "structured_logs"):
         for row in load(RESULTS / f"{name}.json")["rows"]:
-            # The others do their work inside the trainer, or are the same peer counted another way.
+            # The other peers for live events do their work inside the trainer, which is another race.
             peers = [figure for peer, figure in row.peers.items() if name != "live_events" or "loop" in peer]
             if row.met is not None and peers and row.unit.endswith("per CPU-second"):
                 yield row.work, row.ours / max(peers)
