@@ -19,6 +19,7 @@ class Admission(Wire, frozen=True):
     policies: tuple[str, ...] = ()
     notices: tuple[Notice, ...] = ()
     console: ConsoleMethod = "Off"
+    is_training: bool = True  # if not, only a policy that selects it by label covers it
     added_label: bool = False  # the pod came without our label
     # Added after a queueing system has counted the job's template.
     added_millicores: int = 0

@@ -126,7 +126,8 @@ class Cluster:
         return scope.for_namespace(self.policies, self.namespace_labels.get(namespace, {}))
 
     def limits_for(self, pod: Pod) -> LiveLimits:
-        policies = scope.for_pod(self.policies_in(pod.namespace), pod.labels)
+        is_training = pod.admission is None or pod.admission.is_training
+        policies = scope.for_pod(self.policies_in(pod.namespace), pod.labels, is_training)
         names = tuple(policy.name for policy in policies)
         if names not in self._limits:
             self._limits[names] = live_limits(policies)

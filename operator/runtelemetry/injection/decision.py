@@ -29,6 +29,7 @@ class Decision:
     trainer: str = ""
     notices: tuple[Notice, ...] = ()
     refusals: tuple[Notice, ...] = ()
+    is_training: bool = True
 
     @property
     def wants_agent(self) -> bool:
@@ -69,7 +70,7 @@ def decide(pod: Json, view: View) -> Decision:
                 refusals.append(obstacle)
             else:
                 notices.append(merge.as_audit(merge.as_refusal(obstacle)))
-    return Decision(resource, policies, resolution, trainer, tuple(notices), tuple(refusals))
+    return Decision(resource, policies, resolution, trainer, tuple(notices), tuple(refusals), is_training)
 
 
 def limited_containers(pod: Json, trainer: str, policy: ClusterTelemetryPolicy) -> list[Json]:

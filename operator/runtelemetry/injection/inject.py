@@ -169,5 +169,8 @@ def _mark(pod: Json, decision: Decision, admission: Admission) -> None:
     if added_label:
         labels[names.NAME_LABEL] = decision.resource.name if decision.resource else ""
     policies = tuple(sorted(policy.name for policy in decision.policies))
-    record = msgspec.json.encode(replace(admission, policies=policies, added_label=added_label)).decode()
+    admission = replace(
+        admission, policies=policies, is_training=decision.is_training, added_label=added_label
+    )
+    record = msgspec.json.encode(admission).decode()
     pod["metadata"]["annotations"] = pods.annotations_of(pod) | {names.ADMISSION_ANNOTATION: record}
