@@ -78,7 +78,7 @@ def test_checkpoint_records_pass_the_goodput_librarys_query_through_googles_clie
     assert [entry.payload for entry in found] == [save | {"job_name": "llama"} for save in saves]
     assert found[0].resource.labels["container_name"] == "worker"
     assert not list(logger.list_entries(filter_=query.replace('"llama"', '"other"')))
-    assert [(lost.reason, lost.count) for lost in pod.flush().dropped] == [("disk-full", 2)]
+    assert [(lost.reason, lost.count) for lost in pod.flush().dropped] == [("no-room", 2)]
 
 
 @pytest.mark.parametrize(

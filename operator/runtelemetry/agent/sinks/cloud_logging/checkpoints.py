@@ -21,5 +21,5 @@ def count_lost(context: Context) -> None:
     """A relay that finds the disk full can only count what it could not write."""
     lost = sum(read_counts(str(folder))[1] for folder in Path(context.settings.console_dir).glob("*/"))
     if lost and lost > (counted := context.state.load("lost-checkpoints", int) or 0):
-        context.tally.dropped("disk-full", "checkpoint records", count=lost - counted)
+        context.tally.dropped("no-room", "checkpoint records", count=lost - counted)
         context.state.save("lost-checkpoints", lost)
