@@ -51,6 +51,13 @@ def decide(pod: Json, view: View) -> Decision:
         return Decision(notices=tuple(notices))
     if pod["spec"].get("os", {}).get("name") == "windows":
         return Decision(notices=(Notice("Unsupported", "the agent does not run on Windows nodes"),))
+    if all(container["name"] in parts.CONTAINERS for container in pod["spec"]["containers"]):
+        taken = (
+            Notice("NameTaken", f"the names {' and '.join(parts.CONTAINERS)} are ours; rename the container"),
+        )
+        return (
+            Decision(refusals=taken) if any(each.enforced for each in policies) else Decision(notices=taken)
+        )
 
     resolution = merge.resolve(resource.spec if resource else None, policies, pod["metadata"]["namespace"])
     wanted = resolution.spec.container

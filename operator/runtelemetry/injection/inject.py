@@ -51,6 +51,8 @@ def _without_agent(original: Json, decision: Decision, notices: tuple[Notice, ..
     if all(notice.policy for notice in notices):  # nothing to tell the owner, and Audit changes nothing
         return Outcome(original, None, notices)
     pod = parts.without_ours(original)
+    if not pod["spec"]["containers"]:  # its only container has one of our names
+        return Outcome(original, None, notices)
     _mark(pod, decision, Admission(notices=notices))
     return Outcome(pod, None, notices)
 

@@ -27,7 +27,7 @@ class Facts:
 
     def number(self, key: str, default: int = 0) -> int:
         text = self.marks.get(key) or self.variables.get(key, "")
-        return int(text) if text.isascii() and text.isdigit() else default
+        return int(text) if re.fullmatch("[0-9]{1,9}", text) else default
 
     @property
     def job_size(self) -> int:
@@ -112,7 +112,7 @@ def of_ray(pod: Facts) -> Place:
 
 def of_leader_worker_set(pod: Facts) -> Place:
     # The index labels come from another webhook, which may run after ours. The name is SET-GROUP[-WORKER].
-    ordinals = re.findall("-([0-9]+)", pod.name.removeprefix(pod.marks[LWS + "name"]))
+    ordinals = re.findall("-([0-9]{1,9})", pod.name.removeprefix(pod.marks[LWS + "name"]))
     group, worker = (int(ordinal) for ordinal in [*ordinals, "0", "0"][:2])
     size = pod.number(LWS + "size", 1)
     return Place(
@@ -129,7 +129,7 @@ def of_volcano(pod: Facts) -> Place:
 def of_argo(pod: Facts) -> Place:
     """A node's name is the workflow's, then its path such as `[0].train`, then `(N)` for a retry."""
     path = pod.marks.get(ARGO + "node-name", "").removeprefix(pod.marks[ARGO + "workflow"])
-    retries = [int(retry) for retry in re.findall(r"\(([0-9]+)\)", path)]
+    retries = [int(retry) for retry in re.findall(r"\(([0-9]{1,9})\)", path)]
     path = re.sub(r"\([0-9]+\)", "", path)
     if not path:
         return Place(0, attempt=sum(retries))

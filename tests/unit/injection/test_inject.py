@@ -234,3 +234,15 @@ def test_maxtexts_own_cloud_logger_is_reported_and_no_variable_fights_it():
     outcome = admitted(pod(trainer={"args": ["enable_checkpoint_cloud_logger=True"]}))
     assert reasons(outcome) == ["DirectCloudLogging"]
     assert not [name for name in pods.literal_variables(trainer_of(outcome)) if name.startswith("M_")]
+
+
+def test_a_trainer_with_our_name_is_left_whole_and_does_not_slip_past_a_policy():
+    body = pod(trainer={"name": names.AGENT_CONTAINER})
+    outcome = admitted(body)
+    assert (outcome.pod["spec"], reasons(outcome)) == (body["spec"], ["NameTaken"])
+    assert "rename the container" in admitted(body, policy(**CONSOLE_LIMIT)).refusals[0].message
+
+
+def test_an_absurd_rank_does_not_break_admission():
+    outcome = admitted(pod(trainer={"env": [{"name": "RANK", "value": "9" * 5000}]}))
+    assert outcome.settings.identity.rank == 0
