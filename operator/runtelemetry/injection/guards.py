@@ -21,9 +21,11 @@ def check_creation(pod: Json) -> list[Notice]:
 
 def check_edit(old: Json, new: Json, view: View) -> list[Notice]:
     """Refuse an edit that would take a pod out of an enforced policy's reach."""
-    before = decide(old, view).enforced
+    if not pods.settings_of(old):
+        return []
     still_covering = {policy.name for policy in decide(new, view).enforced}
-    edited = [part for part, value in _protected(old).items() if _protected(new).get(part) != value]
+    after = _protected(new)
+    edited = [part for part, value in _protected(old).items() if after.get(part) != value]
     return [
         Notice(
             "EditRefused",
@@ -31,8 +33,8 @@ def check_edit(old: Json, new: Json, view: View) -> list[Notice]:
             " cannot change; create a new pod instead",
             policy.name,
         )
-        for policy in before
-        if pods.settings_of(old) and (edited or policy.name not in still_covering)
+        for policy in decide(old, view).enforced
+        if edited or policy.name not in still_covering
     ]
 
 

@@ -18,13 +18,15 @@ def review_resource(
     resource: RunTelemetry, namespace: str, policies: Sequence[ClusterTelemetryPolicy]
 ) -> Findings:
     """`policies` are the namespace's. One that selects pods by label cannot refuse before there is a pod."""
-    certain = merge.resolve(resource.spec, scope.for_resource(policies), namespace)
+    covering = scope.for_resource(policies)
+    selective = {policy.name for policy in policies} - {policy.name for policy in covering}
+    certain = merge.resolve(resource.spec, covering, namespace)
     possible = merge.resolve(resource.spec, policies, namespace)
     notices = list(certain.notices)
     notices += [
         Notice(notice.reason, f"for pods that the policy selects: {notice.message}", notice.policy)
         for notice in (*possible.notices, *map(merge.as_refusal, possible.refusals))
-        if notice.policy not in ("", *(policy.name for policy in scope.for_resource(policies)))
+        if notice.policy in selective
     ]
     if not possible.has_effect:
         notices.append(merge.no_destination(resource.name))

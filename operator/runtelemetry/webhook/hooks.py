@@ -35,7 +35,7 @@ class Hooks:
     async def mutate_pod(self, request: Request) -> Verdict:
         pod = request.object
         pod["metadata"].setdefault("namespace", request.namespace)
-        if parts.own_labels(pod).get(NAME_LABEL):  # it is all but sure to get an agent, so read all at once
+        if parts.named_resource(pod):  # it is all but sure to get an agent, so read all at once
             decision, surroundings = await asyncio.gather(self._decide(pod), self._surroundings(pod))
             outcome = admit(pod, decision, surroundings)
         else:
@@ -56,9 +56,7 @@ class Hooks:
     async def validate_pod(self, request: Request) -> Verdict:
         if request.old_object is None:
             return Verdict(refusals=guards.check_creation(request.object))
-        view = await self.cluster.view(
-            request.namespace, parts.own_labels(request.old_object).get(NAME_LABEL)
-        )
+        view = await self.cluster.view(request.namespace, parts.named_resource(request.old_object))
         return Verdict(refusals=guards.check_edit(request.old_object, request.object, view))
 
     async def validate_resource(self, request: Request) -> Verdict:
@@ -75,7 +73,7 @@ class Hooks:
         return Verdict(*review_resource(resource, request.namespace, policies))
 
     async def _decide(self, pod: Json) -> Decision:
-        namespace, name = pod["metadata"]["namespace"], parts.own_labels(pod).get(NAME_LABEL)
+        namespace, name = pod["metadata"]["namespace"], parts.named_resource(pod)
         view = await self.cluster.view(namespace, name)
         is_first_pass_of_owned_pod = pod["metadata"].get("ownerReferences") and not pods.admission_of(pod)
         for pause in _PAUSES_FOR_RESOURCE if name and is_first_pass_of_owned_pod else ():
