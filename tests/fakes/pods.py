@@ -15,18 +15,17 @@ from runtelemetry.injection.decision import View, decide
 from runtelemetry.injection.inject import Surroundings, admit
 from runtelemetry.injection.sidecar import Installation
 from runtelemetry.injection.sizing import Constraints
+from tests import objects
 
 STORAGE = {"storage": {"url": "s3://bucket/telemetry"}}
 
 
 def resource(namespace="research", name="llama", spec=STORAGE):
-    metadata = {"name": name, "namespace": namespace}
-    return {"apiVersion": names.API_VERSION, "kind": "RunTelemetry", "metadata": metadata, "spec": spec}
+    return objects.resource(**spec) | {"metadata": {"name": name, "namespace": namespace}}
 
 
 def policy(name, spec):
-    kind = "ClusterTelemetryPolicy"
-    return {"apiVersion": names.API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec}
+    return objects.policy(name, **spec)
 
 
 def job_pod(namespace="research", job="train", rank=0, label="llama", suffix="a", labels=None):
