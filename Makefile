@@ -53,7 +53,7 @@ fuzz: $(READY) ## Fuzz the parsers
 	$(BIN)/python -m fuzz
 
 soak: $(READY) ## Run jobs on a real node while things fail
-	$(BIN)/python -m dev.soak
+	$(BIN)/python -m benchmarks.soak
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: set PYTHON=")'

@@ -13,7 +13,7 @@ from dev.webhook import running_webhook
 from runtelemetry import kube
 from runtelemetry.contract.names import NAME_LABEL
 from runtelemetry.injection.pods import settings_of
-from tests.objects import STORAGE, job, pod, policy, resource
+from testkit.manifests import STORAGE, job, pod, policy, resource
 
 # One process serves both, so that the two kinds of pod can take turns and share the machine's noise.
 WEBHOOK_WITH_A_BYPASS = """

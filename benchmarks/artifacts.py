@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from benchmarks.harness import MIB, Row, agent, measure, report, scale_argument
+from benchmarks.harness import MIB, Row, report, scale_argument
 from dev import CACHE, exclusively
 from dev.environment import safe_environment
 from dev.minio import running_minio
@@ -17,6 +17,7 @@ from dev.processes import wait_for
 from dev.tools import tool
 from runtelemetry.contract.record import DeliveryRecord
 from runtelemetry.contract.settings import Identity, Settings, Storage
+from testkit.processes import agent, measure
 
 RCLONE_TUNED = [
     "--s3-disable-checksum",

@@ -11,13 +11,13 @@ from unittest import mock
 
 from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
 
-from benchmarks.harness import EVENTS_NAME, Row, file_header, report, scalar_records, scale_argument
+from benchmarks.harness import Row, report, scale_argument
 from dev.environment import safe_environment
 from dev.minio import running_minio
 from runtelemetry.stores import gcs, open_store
-from tests.fakes.gcs import running_gcs
-from tests.support.buckets import Pod, event_objects
-from tests.support.event_files import write
+from testkit.buckets import Pod, event_objects
+from testkit.event_files import NAME, header, scalar_records, write
+from testkit.fakes.gcs import running_gcs
 
 TAGS = 5
 LEAST_PATIENCE_SECONDS = 30
@@ -33,7 +33,7 @@ def our_objects(flushes, soft_delete_seconds):
         url = f"gs://{fake.new_bucket(soft_delete_seconds=soft_delete_seconds)}"
         pod = Pod(url, fake.endpoint, Path(folder, "logs"), Path(folder, "state"))
         for data in flushes:
-            write(Path(folder, "logs", EVENTS_NAME), data)
+            write(Path(folder, "logs", NAME), data)
             pod.flush()
         return event_objects(url, fake.endpoint)
 
@@ -41,7 +41,7 @@ def our_objects(flushes, soft_delete_seconds):
 def stored(minio, objects):
     store = open_store(f"s3://{minio.new_bucket()}/logs", minio.endpoint)
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(store.put, (f"run/{EVENTS_NAME}.{n:06}" for n in range(len(objects))), objects))
+        list(pool.map(store.put, (f"run/{NAME}.{n:06}" for n in range(len(objects))), objects))
     return store.url()
 
 
@@ -67,7 +67,7 @@ def load_seconds(url, steps, multifile, patience=None):
 def main():
     scale = scale_argument(__doc__)
     steps = 1000 * scale
-    flushes = [file_header() * (step == 0) + b"".join(scalar_records([step], TAGS)) for step in range(steps)]
+    flushes = [header() * (step == 0) + b"".join(scalar_records([step], TAGS)) for step in range(steps)]
     with safe_environment(), running_minio() as minio:
         os.environ |= minio.environment
         ours = {}

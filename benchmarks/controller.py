@@ -17,7 +17,7 @@ from pathlib import Path
 import aiohttp
 import msgspec
 
-from benchmarks.harness import Child, Row, report
+from benchmarks.harness import Row, report
 from dev.control_plane import running_api_server
 from dev.environment import safe_environment
 from dev.processes import wait_for
@@ -27,8 +27,9 @@ from runtelemetry.contract import names
 from runtelemetry.contract.checkin import CHECK_IN_PATH, CHECK_IN_SECONDS, CheckIn, Rates
 from runtelemetry.contract.record import SinkRecord
 from runtelemetry.contract.settings import Controller as Address
-from tests.fakes import pods
-from tests.support.controller import Controller
+from testkit.controller import Controller
+from testkit.fakes import pods
+from testkit.processes import Child
 
 RESOURCES_PER_NAMESPACE = 10
 MEASURED_ROUNDS = 3

@@ -18,7 +18,8 @@ from runtelemetry.agent.sources.mounts import Mount
 from runtelemetry.agent.sources.scan import SWEEP_ENTRIES_PER_SECOND
 from runtelemetry.agent.sources.tree import MAX_ENTRIES, Tree
 from runtelemetry.contract.settings import Identity, Settings, Storage
-from tests.support.proxy import proxying
+from testkit import event_files, processes
+from testkit.proxy import proxying
 
 FILES = 10_000
 FILES_PER_FOLDER = 100
@@ -45,7 +46,7 @@ def sent(settings, sink):
 
 def live_agent(scratch, files, minio, proxy):
     watched = scratch / "watched"
-    events = harness.write_event_file(watched, steps=100)
+    events = event_files.write_event_file(watched, steps=100)
     storage = Storage(f"s3://{minio.new_bucket()}", "{run_name}", proxy.endpoint)
     settings = Settings(
         Identity("bench", "idle"),
@@ -55,7 +56,7 @@ def live_agent(scratch, files, minio, proxy):
         storage,
         state_dir=str(scratch / "state"),
     )
-    with harness.agent(settings, stderr=subprocess.DEVNULL) as agent:
+    with processes.agent(settings, stderr=subprocess.DEVNULL) as agent:
         wait_for(lambda: sent(settings, "artifacts") == files, "the upload", files, ignoring=OSError)
         time.sleep(2)  # for the record that follows it
         cpu, requests = agent.cpu_seconds(), len(proxy.requests)
@@ -71,7 +72,7 @@ def live_agent(scratch, files, minio, proxy):
 def delay(settings, events, step):
     before, began = sent(settings, "events"), time.monotonic()
     with events.open("ab") as file:
-        file.writelines(harness.scalar_records([step]))
+        file.writelines(event_files.scalar_records([step]))
     while sent(settings, "events") == before:
         time.sleep(0.02)
     return time.monotonic() - began

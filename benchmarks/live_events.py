@@ -13,14 +13,16 @@ from itertools import accumulate
 from pathlib import Path
 
 from benchmarks.artifacts import aws_cli
-from benchmarks.harness import EVENTS_NAME, Row, agent, bulky_record, measure, report, scale_argument
+from benchmarks.harness import Row, report, scale_argument
 from dev.environment import safe_environment
 from dev.minio import running_minio
 from dev.processes import wait_for
 from dev.tools import tool
 from runtelemetry.contract.settings import Identity, Settings, Storage
 from runtelemetry.stores.s3 import MIN_PART_BYTES
-from tests.support.proxy import proxying
+from testkit.event_files import NAME, bulky_record
+from testkit.processes import agent, measure
+from testkit.proxy import proxying
 
 INTERVAL_SECONDS = 1  # our flush interval, and each loop's pause
 WATCH_SECONDS = 0.05
@@ -92,7 +94,7 @@ class Trial:
 
     def _write(self, written_at):
         began = time.monotonic()
-        with (self.folder / "logs" / EVENTS_NAME).open("ab", buffering=0) as file:
+        with (self.folder / "logs" / NAME).open("ab", buffering=0) as file:
             for number, records in enumerate(self.flushes):
                 time.sleep(max(0, began + number * self.seconds_apart - time.monotonic()))
                 file.write(b"".join(records))

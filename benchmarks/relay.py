@@ -9,9 +9,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.harness import Row, measure, report, scale_argument
+from benchmarks.harness import Row, report, scale_argument
 from runtelemetry.relay import launch
-from tests.fakes import console
+from testkit.fakes import console
+from testkit.processes import measure
 
 SETTINGS = '{"interval":{"steps":100},"level":"INFO","progressSeconds":30,"linesPerSecond":50}'
 OWN_PATTERN = SETTINGS[:-1] + r',"stepPattern":"iter (\\d+) "}'

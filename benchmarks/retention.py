@@ -5,12 +5,11 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-from benchmarks.harness import EVENTS_NAME, Row, bulky_record, report, scale_argument
+from benchmarks.harness import Row, report, scale_argument
 from dev.environment import safe_environment
 from dev.minio import running_minio
 from runtelemetry.stores import gcs
-from tests.fakes.gcs import running_gcs
-from tests.support.buckets import (
+from testkit.buckets import (
     NO_VERSION_DELETES,
     Pod,
     event_objects,
@@ -18,7 +17,8 @@ from tests.support.buckets import (
     retained_bytes,
     versioned_bucket,
 )
-from tests.support.event_files import write
+from testkit.event_files import NAME, bulky_record, write
+from testkit.fakes.gcs import running_gcs
 
 FLUSHES_A_DAY = 8640  # at the default interval
 FLUSH_BYTES = 5000
@@ -29,7 +29,7 @@ def stream(url, endpoint, flushes):
     with tempfile.TemporaryDirectory() as folder:
         pod, file = (
             Pod(url, endpoint, Path(folder, "logs"), Path(folder, "state")),
-            Path(folder, "logs", EVENTS_NAME),
+            Path(folder, "logs", NAME),
         )
         for step in range(flushes):
             write(file, bulky_record(step, FLUSH_BYTES))

@@ -17,8 +17,8 @@ from benchmarks.harness import Row
 from dev.environment import safe_environment
 from dev.minio import running_minio
 from runtelemetry.contract import names
-from tests.fakes.cloud_logging import FakeCloudLogging
-from tests.fakes.vertex import PROJECT, FakeVertex
+from testkit.fakes.cloud_logging import FakeCloudLogging
+from testkit.fakes.vertex import PROJECT, FakeVertex
 
 ROUNDS = 25  # one round varies by several percent
 STEPS = 60  # of about 50 ms, which is fast for a real model

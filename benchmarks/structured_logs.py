@@ -14,13 +14,14 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-from benchmarks.harness import Row, agent, measure, report, scale_argument
+from benchmarks.harness import Row, report, scale_argument
 from dev import REPOSITORY
 from dev.environment import safe_environment
 from dev.processes import wait_for
 from runtelemetry.contract import names
 from runtelemetry.contract.settings import CloudLogging, Identity, Settings
-from tests.fakes.cloud_logging import in_own_process
+from testkit.fakes.cloud_logging import in_own_process
+from testkit.processes import agent, measure
 
 # Batches of 1,000, not the default 10. It is handed parsed objects, as in a trainer, and reports its own CPU.
 HANDLER = """
@@ -28,7 +29,7 @@ import functools, json, logging, sys, time
 from google.cloud.logging_v2 import Resource
 from google.cloud.logging_v2.handlers import CloudLoggingHandler
 from google.cloud.logging_v2.handlers.transports import BackgroundThreadTransport
-from tests.fakes.cloud_logging import sdk_client
+from testkit.fakes.cloud_logging import sdk_client
 
 endpoint, path, result = sys.argv[1:]
 records = [json.loads(line) for line in open(path)]

@@ -867,12 +867,6 @@ spec:
                         properties:
                           name:
                             description: The sink.
-                            enum:
-                            - events
-                            - artifacts
-                            - console
-                            - vertex
-                            - cloudLogging
                             type: string
                           state:
                             default: waiting
@@ -1047,12 +1041,6 @@ spec:
                             properties:
                               name:
                                 description: The sink.
-                                enum:
-                                - events
-                                - artifacts
-                                - console
-                                - vertex
-                                - cloudLogging
                                 type: string
                               state:
                                 default: waiting

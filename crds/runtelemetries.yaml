@@ -645,12 +645,6 @@ spec:
                         properties:
                           name:
                             description: The sink.
-                            enum:
-                            - events
-                            - artifacts
-                            - console
-                            - vertex
-                            - cloudLogging
                             type: string
                           state:
                             default: waiting
@@ -825,12 +819,6 @@ spec:
                             properties:
                               name:
                                 description: The sink.
-                                enum:
-                                - events
-                                - artifacts
-                                - console
-                                - vertex
-                                - cloudLogging
                                 type: string
                               state:
                                 default: waiting

@@ -6,7 +6,7 @@ from math import inf
 from runtelemetry.relay import checkpoints
 from runtelemetry.relay.limits import INFO, Limits
 from runtelemetry.relay.throttle import Throttle
-from tests.fakes import console
+from testkit.fakes import console
 
 SEEDS = [
     *(b"".join(make(step) for step in (1, 2, 300)) for make in console.STEP_LINES + console.BARS),

@@ -5,8 +5,8 @@ from runtelemetry.agent.filters.interval import Thinner
 from runtelemetry.agent.sources.event_reader import Cursor, stretches
 from runtelemetry.agent.sources.records import frame
 from runtelemetry.contract.settings import Interval
-from tests.fakes.event_logs import image
-from tests.support.event_files import header, point
+from testkit.event_files import header, point
+from testkit.event_logs import image
 
 # A fuzzer cannot guess checksums, so parts between these marks are framed for it.
 _MARK = b"|#|"

@@ -12,7 +12,7 @@ from dev.control_plane import running_api_server
 from dev.environment import safe_environment
 from dev.minio import running_minio
 from dev.tools import tool as install_tool
-from tests.support import skipping_if_unavailable
+from testkit import skipping_if_unavailable
 
 settings.register_profile(
     "repeatable", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

@@ -5,7 +5,7 @@ import sys
 import threading
 from contextlib import contextmanager
 
-from tests.support.proxy import refusal
+from testkit.proxy import refusal
 
 _OUR_CODE = ("runtelemetry/stores/", "runtelemetry/agent/sinks/events/")
 _REFUSALS = {

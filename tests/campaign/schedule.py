@@ -10,13 +10,14 @@ from random import Random
 from unittest import mock
 
 from runtelemetry.agent.sinks.events import bookmark, run, sink
-from runtelemetry.stores import StoreError, gcs, open_store
+from runtelemetry.errors import ServiceError
+from runtelemetry.stores import gcs, open_store
+from testkit.buckets import NO_VERSION_DELETES, Pod, limited_credentials, versioned_bucket
+from testkit.fakes.gcs import running_gcs
+from testkit.proxy import proxying
 from tests.campaign.faults import NETWORK_FAULTS, Killed, Network, killed_after
 from tests.campaign.judge import Judge
 from tests.campaign.trainer import Trainer
-from tests.fakes.gcs import running_gcs
-from tests.support.buckets import NO_VERSION_DELETES, Pod, limited_credentials, versioned_bucket
-from tests.support.proxy import proxying
 
 KINDS = ("folder", "gcs", "s3", "s3-versioned", "s3-keeps-versions", "s3-write-only")
 ROUNDS = 8
@@ -122,7 +123,7 @@ class Schedule:
 
 
 def _try_flush(pod):
-    with suppress(StoreError):
+    with suppress(ServiceError):
         pod.flush()
 
 

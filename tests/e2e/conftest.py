@@ -11,7 +11,7 @@ import pytest
 from dev.node import FOLDER_VARIABLE, Node, running_node
 from dev.node.release import install_release
 from dev.node.team import Team
-from tests.support import skipping_if_unavailable
+from testkit import skipping_if_unavailable
 
 
 def pytest_itemcollected(item):

@@ -9,8 +9,8 @@ from urllib.request import Request, urlopen
 from dev.node.release import GOOGLE_PROJECT, VERTEX_ADDRESS
 from dev.node.team import RESOURCE, is_injected
 from runtelemetry.contract import names
-from tests.fakes.vertex import REGION, FakeVertex
-from tests.support import wait_for
+from testkit import wait_for
+from testkit.fakes.vertex import REGION, FakeVertex
 
 WEBHOOK = "--selector=app.kubernetes.io/component=webhook"
 

@@ -3,6 +3,7 @@
 import json
 
 from dev.node.team import SECRET
+from testkit import wait_for
 from tests.e2e.support import (
     cli,
     ended_run,
@@ -14,7 +15,6 @@ from tests.e2e.support import (
     stored,
     stored_records,
 )
-from tests.support import wait_for
 
 KEY = "AWS_SECRET_ACCESS_KEY"
 TRACE = "plugins/profile/1/host.xplane.pb"

@@ -3,7 +3,7 @@
 from dev.demo import JOB, LAST_STEP, RESOURCE, quickstart_manifests
 from dev.node import ADDRESS
 from dev.node.team import agent_ending, final_record, is_injected
-from tests.support import free_port, wait_for
+from testkit import free_port, wait_for
 
 NEVER_SCHEDULED = {"schedulingGates": [{"name": "runtelemetry.dev/test"}]}
 

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 from dev.node.team import SECRET, Team
 from runtelemetry.contract import names
+from testkit import wait_for
 from tests.e2e.support import archived_lines, cli, named, sink
-from tests.support import wait_for
 
 CHATTY = """
 import itertools

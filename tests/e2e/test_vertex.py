@@ -5,10 +5,10 @@ from grpc import StatusCode
 
 from dev.node.release import GOOGLE_PROJECT, LOGGING_ADDRESS, VERTEX_ADDRESS
 from dev.node.team import TRAINER
+from testkit import wait_for
+from testkit.fakes.cloud_logging import FakeCloudLogging
+from testkit.fakes.vertex import REGION, FakeVertex
 from tests.e2e.support import cli, ended_run, named, run_when, sink
-from tests.fakes.cloud_logging import FakeCloudLogging
-from tests.fakes.vertex import REGION, FakeVertex
-from tests.support import wait_for
 
 WRITE = "WriteTensorboardExperimentData"
 STRUCTURED_LOGS = """

@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from testkit import wait_for
+from testkit.event_files import TensorBoard
 from tests.e2e.support import (
     PAUSE,
     archived_lines,
@@ -17,8 +19,6 @@ from tests.e2e.support import (
     stored,
     stored_records,
 )
-from tests.support import wait_for
-from tests.support.event_files import TensorBoard
 
 RANKS = range(4)
 FAILURES = {

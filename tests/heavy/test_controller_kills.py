@@ -4,9 +4,9 @@ import threading
 
 from dev.control_plane import running_api_server
 from runtelemetry.contract import names
-from tests.fakes import pods
-from tests.fakes.vertex import PROJECT, REGION, FakeVertex
-from tests.support.controller import Controller, condition
+from testkit.controller import Controller, condition
+from testkit.fakes import pods
+from testkit.fakes.vertex import PROJECT, REGION, FakeVertex
 
 
 def test_killing_the_controller_twenty_times_during_creation_leaves_one_instance(tmp_path):

@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from dev import REPOSITORY
 from dev.processes import run
 from runtelemetry.contract import names
-from tests.fakes.cloud_logging import FakeCloudLogging
+from testkit.fakes.cloud_logging import FakeCloudLogging
 
 RECIPES = REPOSITORY / "examples/recipes"
 TRAINERS = Path(__file__).with_name("trainers")

@@ -2,8 +2,8 @@
 
 import subprocess
 
-from benchmarks.vertex import contents, google, peer_python, run_agent, run_peer
-from tests.fakes.event_logs import write_every_kind
+from testkit.event_logs import write_every_kind
+from testkit.official_uploader import contents, google, peer_python, run_agent, run_peer
 
 WRITE_WITH_TENSORFLOW = """
 import sys

@@ -18,12 +18,12 @@ from runtelemetry.agent.sinks.vertex.outbox import MAX_TAGS
 from runtelemetry.agent.sources.tree import MAX_ENTRIES
 from runtelemetry.contract import names
 from runtelemetry.contract.checkin import MAX_CHECK_IN_BYTES
-from tests.fakes import pods
-from tests.fakes.cloud_logging import FakeCloudLogging
-from tests.fakes.vertex import PROJECT, REGION, FakeVertex
-from tests.support import skipping_if_unavailable
-from tests.support.controller import Controller
-from tests.support.event_files import NAME, TensorBoard, header, point, write
+from testkit import skipping_if_unavailable
+from testkit.controller import Controller
+from testkit.event_files import NAME, TensorBoard, header, point, write
+from testkit.fakes import pods
+from testkit.fakes.cloud_logging import FakeCloudLogging
+from testkit.fakes.vertex import PROJECT, REGION, FakeVertex
 
 MIB = 2**20
 MEMORY_BYTES = 256 * MIB

@@ -28,15 +28,8 @@ from runtelemetry.agent.sources.files import WatchedFile
 from runtelemetry.agent.sources.mounts import mount_of
 from runtelemetry.contract.record import LEFT_TO_ANOTHER_POD, Omission, SinkRecord
 from runtelemetry.contract.settings import Storage
-from runtelemetry.stores import (
-    ConflictError,
-    DeniedError,
-    Store,
-    StoreError,
-    UnsupportedError,
-    layout,
-    pod_store,
-)
+from runtelemetry.errors import ConflictError, DeniedError, ServiceError, UnsupportedError
+from runtelemetry.stores import Store, layout, pod_store
 
 RECHECK_SECONDS = 60  # whether another pod has released a file that still grows
 MOST_RELEASED = 32  # the files that changed last; any others stay with the rank
@@ -108,7 +101,7 @@ class Claims:
                 feed.done(due.pop(0))
                 self.context.tally.progressed()
                 self._wake_sinks()
-        except StoreError:
+        except ServiceError:
             # The other sinks must not wait for the store. The claims follow when it is back.
             for file in due:
                 if file.name not in self._held and self._takes_without_claim(file):
@@ -131,7 +124,7 @@ class Claims:
                         f"{file.name} was still growing when this pod stopped. The rest is left to any pod "
                         "that outlives it."
                     )
-            except (OSError, StoreError) as error:
+            except (OSError, ServiceError) as error:
                 self.context.tally.note(f"{file.name} could not be handed to other pods: {describe(error)}")
 
     def added_to(self, record: SinkRecord) -> SinkRecord:

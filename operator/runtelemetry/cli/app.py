@@ -5,8 +5,11 @@ from typing import Annotated
 
 import typer
 
-from runtelemetry.cli import explain, local, servers, status
-from runtelemetry.cli import open as open_command
+from runtelemetry.cli import servers
+from runtelemetry.cli.explain.command import explain
+from runtelemetry.cli.local.command import run, sync
+from runtelemetry.cli.open.command import open_run
+from runtelemetry.cli.status.command import status
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -31,10 +34,10 @@ def _options(
     """Get metrics, traces and logs out of training jobs, without harming the job."""
 
 
-app.command()(local.run)
-app.command()(local.sync)
-app.command()(explain.explain)
-app.command()(status.status)
-app.command("open")(open_command.open_run)
+app.command()(run)
+app.command()(sync)
+app.command()(explain)
+app.command()(status)
+app.command("open")(open_run)
 for command in (servers.webhook, servers.controller, servers.agent, servers.release_finalizers):
     app.command(rich_help_panel="Run by the chart and by injected pods")(command)

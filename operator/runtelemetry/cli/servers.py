@@ -25,7 +25,7 @@ def controller(cert_dir: CertDir, port: int = 8443, metrics_port: MetricsPort = 
 
 def agent() -> None:
     """Deliver a pod's telemetry, with the settings in its environment."""
-    from runtelemetry.agent.main import main
+    from runtelemetry.agent.process.entry import main
 
     main()
 

@@ -11,7 +11,7 @@ RECORD_VERSION = 1
 NOTHING_WRITTEN = "Nothing was written to"  # how a note begins
 LEFT_TO_ANOTHER_POD = "left to another pod"  # a reason to skip a file
 
-SinkName = Literal["events", "artifacts", "console", "vertex", "cloudLogging"]
+SinkName = str  # A record from another release may name sinks that this one does not know.
 # "ok" needs data that the destination has acknowledged; before that a sink is "waiting".
 SinkState = Literal["waiting", "ok", "failing"]
 
@@ -19,16 +19,23 @@ SinkState = Literal["waiting", "ok", "failing"]
 class Omission(Wire, frozen=True):
     """Everything that was left out for one reason."""
 
-    reason: str  # from a small fixed set, such as "damaged", since it becomes a metric label
+    reason: str  # A `Reason`, or one that another release knows.
     count: int
     bytes: int = 0
     examples: tuple[str, ...] = ()
 
 
 class SinkRecord(Wire, frozen=True):
+    """One sink's ledger: written equals delivered, plus pending, plus skipped, plus dropped.
+
+    Those five are in bytes of the trainer's own files. `sent_bytes` is what went over the wire.
+    """
+
     state: SinkState = "waiting"
     location: str = ""  # a URL at which this pod's data can be found
     last_step: int | None = None
+    written_bytes: int = 0  # Release 0.1.0 counts neither this nor `delivered_bytes`.
+    delivered_bytes: int = 0
     sent_items: int = 0
     sent_bytes: int = 0
     pending_items: int = 0
@@ -42,8 +49,15 @@ class SinkRecord(Wire, frozen=True):
     notes: tuple[str, ...] = ()
 
     @property
+    def settled_bytes(self) -> int:
+        return self.delivered_bytes + sum(each.bytes for each in (*self.skipped, *self.dropped))
+
+    @property
     def whole(self) -> bool:
-        return not (self.pending_items or self.pending_bytes or self.dropped or self.state == "failing")
+        """Whether all that was written was delivered, or skipped on purpose. Nothing else is success."""
+        # A failing sink has work left, even if it cannot tell how much.
+        pending = self.pending_items or self.pending_bytes or self.state == "failing"
+        return not (pending or self.dropped or self.written_bytes > self.settled_bytes)
 
 
 class TrainerExit(Wire, frozen=True):
@@ -62,4 +76,6 @@ class DeliveryRecord(Wire, frozen=True):
     final: bool = False  # the agent has stopped: what is pending now is missing
     wrote_nothing: bool = False
     trainer_exit: TrainerExit | None = None
+    restarts: int = 0  # How often the agent was started again inside its container.
+    last_restart: str = ""  # What ended the agent the last time.
     notes: tuple[str, ...] = ()

@@ -3,30 +3,11 @@
 from pathlib import Path
 
 from runtelemetry.contract.settings import Identity, Storage
+from runtelemetry.errors import ServiceError
 from runtelemetry.stores import layout
-from runtelemetry.stores.base import (
-    ConflictError,
-    DeniedError,
-    Metadata,
-    MissingError,
-    Store,
-    Stored,
-    StoreError,
-    UnsupportedError,
-)
+from runtelemetry.stores.base import Metadata, Store, Stored
 
-__all__ = [
-    "ConflictError",
-    "DeniedError",
-    "Metadata",
-    "MissingError",
-    "Store",
-    "StoreError",
-    "Stored",
-    "UnsupportedError",
-    "open_store",
-    "pod_store",
-]
+__all__ = ["Metadata", "Store", "Stored", "open_store", "pod_store"]
 
 _AT_THE_TOP = layout.Staging()
 
@@ -56,4 +37,6 @@ def open_store(url: str, endpoint: str = "", staging: layout.Staging = _AT_THE_T
         from runtelemetry.stores.folder import FolderStore
 
         return FolderStore(Path(location), staging)
-    raise StoreError(f"{url!r} is not a store: use s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or file:///FOLDER")
+    raise ServiceError(
+        f"{url!r} is not a store: use s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or file:///FOLDER"
+    )

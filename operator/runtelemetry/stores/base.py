@@ -10,26 +10,6 @@ Metadata = Mapping[str, str]
 NO_METADATA: Metadata = MappingProxyType({})
 
 
-class StoreError(Exception):
-    """A request failed, and the store may or may not have acted on it. The message holds no secret."""
-
-
-class DeniedError(StoreError):
-    """The credentials were understood, and do not allow this request."""
-
-
-class ConflictError(StoreError):
-    """The object is not as expected: it exists already, or has changed. Our own retry can cause this."""
-
-
-class MissingError(StoreError):
-    """There is no such object."""
-
-
-class UnsupportedError(StoreError):
-    """This store cannot do that at all."""
-
-
 @dataclass(frozen=True, slots=True)
 class Stored:
     """One state of an object."""

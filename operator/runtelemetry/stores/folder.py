@@ -11,16 +11,8 @@ from typing import IO
 
 import msgspec
 
-from runtelemetry.stores.base import (
-    NO_METADATA,
-    ConflictError,
-    DeniedError,
-    Metadata,
-    MissingError,
-    Stored,
-    StoreError,
-    carry_on,
-)
+from runtelemetry.errors import ConflictError, DeniedError, MissingError, ServiceError
+from runtelemetry.stores.base import NO_METADATA, Metadata, Stored, carry_on
 from runtelemetry.stores.layout import OURS, Staging
 from runtelemetry.stores.span import Span
 
@@ -41,7 +33,7 @@ def _translated() -> Iterator[None]:
     except FileNotFoundError as error:
         raise MissingError(str(error)) from error
     except OSError as error:
-        raise StoreError(str(error)) from error
+        raise ServiceError(str(error)) from error
 
 
 class FolderStore:
@@ -130,7 +122,7 @@ class FolderStore:
 
     def _path(self, key: str) -> Path:
         if key.startswith("/") or ".." in key.split("/"):
-            raise StoreError(f"{key!r} would leave {self.url()}")
+            raise ServiceError(f"{key!r} would leave {self.url()}")
         return self._root / key
 
     def _aside(self, key: str, purpose: str) -> Path:

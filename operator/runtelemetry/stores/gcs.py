@@ -17,17 +17,8 @@ from google.cloud.storage.retry import DEFAULT_RETRY
 from requests import RequestException
 from urllib3.exceptions import HTTPError
 
-from runtelemetry.stores.base import (
-    NO_METADATA,
-    ConflictError,
-    DeniedError,
-    Metadata,
-    MissingError,
-    Stored,
-    StoreError,
-    UnsupportedError,
-    carry_on,
-)
+from runtelemetry.errors import ConflictError, DeniedError, MissingError, ServiceError, UnsupportedError
+from runtelemetry.stores.base import NO_METADATA, Metadata, Stored, carry_on
 from runtelemetry.stores.layout import Staging
 from runtelemetry.stores.span import Span, crc32c
 
@@ -38,7 +29,7 @@ SECONDS_BETWEEN_WRITES = 1.0  # to one name: GCS's limit
 
 # The sinks retry for as long as they may, so the SDK only rides out a hiccup.
 _BRIEFLY = {"timeout": (3, 20), "retry": DEFAULT_RETRY.with_timeout(1).with_delay(initial=0.25)}
-_ERRORS: dict[Any, type[StoreError]] = {
+_ERRORS: dict[Any, type[ServiceError]] = {
     HTTPStatus.FORBIDDEN: DeniedError,
     HTTPStatus.NOT_FOUND: MissingError,
     HTTPStatus.PRECONDITION_FAILED: ConflictError,
@@ -134,7 +125,7 @@ class GcsStore:
         except MissingError as error:
             raise ConflictError(str(error)) from error
         finally:
-            with suppress(StoreError):  # a later tidy finds it
+            with suppress(ServiceError):  # a later tidy finds it
                 self.delete(tail_key)
         return self._stored(grown)
 
@@ -202,5 +193,5 @@ class GcsStore:
         try:
             yield
         except (GoogleAPIError, GoogleAuthError, InvalidResponse, RequestException, HTTPError) as error:
-            kind = _ERRORS.get(getattr(error, "code", None), StoreError)
+            kind = _ERRORS.get(getattr(error, "code", None), ServiceError)
             raise kind(f"{self.url(key)}: {error}") from error

@@ -11,17 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import IO
 
-from runtelemetry.stores.base import (
-    NO_METADATA,
-    ConflictError,
-    DeniedError,
-    Metadata,
-    MissingError,
-    Stored,
-    StoreError,
-    UnsupportedError,
-    carry_on,
-)
+from runtelemetry.errors import ConflictError, DeniedError, MissingError, ServiceError, UnsupportedError
+from runtelemetry.stores.base import NO_METADATA, Metadata, Stored, carry_on
 from runtelemetry.stores.layout import Staging
 from runtelemetry.stores.s3_bucket import Bucket, Copy, condition, version_of
 from runtelemetry.stores.span import BLOCK_BYTES, Span
@@ -100,7 +91,7 @@ class S3Store:
                 return self._seen(self._bucket.put(key, parts[0], metadata, condition(create_only)))
             self._abort_uploads(key)
             return self._seen(self._bucket.assemble(key, parts, metadata, condition(create_only), check))
-        except StoreError:
+        except ServiceError:
             check()  # the SDK wraps what a body raises, and the caller is owed its own exception
             raise
 
@@ -139,7 +130,7 @@ class S3Store:
                 grown = self._append_by_stage(current, added, metadata)
         except MissingError as error:
             raise ConflictError(str(error)) from error
-        with suppress(StoreError):  # the append stands, and a later tidy finds what is left
+        with suppress(ServiceError):  # the append stands, and a later tidy finds what is left
             self._delete_version(current)
             if grown.size >= MIN_PART_BYTES and key in self._stages:
                 self._remove(self._stages.pop(key)[1])

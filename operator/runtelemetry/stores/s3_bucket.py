@@ -9,20 +9,12 @@ from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
-from runtelemetry.stores.base import (
-    ConflictError,
-    DeniedError,
-    Metadata,
-    MissingError,
-    Stored,
-    StoreError,
-    UnsupportedError,
-    carry_on,
-)
+from runtelemetry.errors import ConflictError, DeniedError, MissingError, ServiceError, UnsupportedError
+from runtelemetry.stores.base import Metadata, Stored, carry_on
 from runtelemetry.stores.s3_client import Reply, shared_client
 from runtelemetry.stores.span import Span, crc32c
 
-_ERRORS: dict[str, type[StoreError]] = {
+_ERRORS: dict[str, type[ServiceError]] = {
     **dict.fromkeys(("AccessDenied", "403"), DeniedError),
     **dict.fromkeys(("PreconditionFailed", "ConditionalRequestConflict", "NoSuchUpload"), ConflictError),
     **dict.fromkeys(("NoSuchKey", "NoSuchVersion", "404"), MissingError),
@@ -67,9 +59,9 @@ class Bucket:
         try:
             self._client = shared_client(endpoint)
         except NoCredentialsError as error:
-            raise StoreError(f"{error} for S3: {_WHERE_CREDENTIALS_GO}") from error
+            raise ServiceError(f"{error} for S3: {_WHERE_CREDENTIALS_GO}") from error
         except (BotoCoreError, ValueError) as error:
-            raise StoreError(f"cannot set up S3: {error}") from error
+            raise ServiceError(f"cannot set up S3: {error}") from error
 
     def url(self, key: str) -> str:
         return f"s3://{self.name}/{self.prefix}{key}".rstrip("/")
@@ -117,7 +109,7 @@ class Bucket:
                 "complete_multipart_upload", key, only_if, {**upload, "MultipartUpload": {"Parts": receipts}}
             )
         except Exception:
-            with suppress(StoreError):  # a later tidy finds it
+            with suppress(ServiceError):  # a later tidy finds it
                 self.call("abort_multipart_upload", key, **upload)
             raise
         size = sum(part.source.size - part.start if isinstance(part, Copy) else len(part) for part in parts)
@@ -173,7 +165,7 @@ class Bucket:
                 with suppress(BotoCoreError):
                     self._client.connect()
             # MinIO refuses to delete a locked version with a general code.
-            kind = DeniedError if "WORM" in message else _ERRORS.get(code, StoreError)
+            kind = DeniedError if "WORM" in message else _ERRORS.get(code, ServiceError)
             raise kind(f"{error.operation_name} on {self.url(key)}: {code}: {message}") from error
         except BotoCoreError as error:
-            raise StoreError(f"{self.url(key)}: {error}") from error
+            raise ServiceError(f"{self.url(key)}: {error}") from error

@@ -8,7 +8,8 @@ from typing import IO
 
 import google_crc32c
 
-from runtelemetry.stores.base import StoreError, carry_on
+from runtelemetry.errors import ServiceError
+from runtelemetry.stores.base import carry_on
 
 BLOCK_BYTES = 256 * 1024
 
@@ -42,7 +43,7 @@ class Span(io.RawIOBase):
         # After the read and before the send, so that no store sees the last byte of a cancelled upload.
         self._check()
         if not data:
-            raise StoreError("the file became shorter while it was being sent")
+            raise ServiceError("the file became shorter while it was being sent")
         self._position += len(data)
         return data
 

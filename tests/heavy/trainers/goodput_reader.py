@@ -7,7 +7,7 @@ from google.cloud.logging import Resource
 from ml_goodput_measurement.src import checkpoint_badput_calculator as badput
 from ml_goodput_measurement.src.goodput import _CLOUD_LOGGING_DEFAULT_RETENTION, _CloudLogger
 
-from tests.fakes.cloud_logging import sdk_client
+from testkit.fakes.cloud_logging import sdk_client
 
 endpoint, project, job = sys.argv[1:]
 log_name = f"goodput_{job}"

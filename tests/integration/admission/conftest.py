@@ -11,7 +11,7 @@ from dev.cluster import Cluster
 from dev.control_plane import running_api_server
 from dev.tools import KUBERNETES, OLDEST_KUBERNETES
 from dev.webhook import NAMESPACE, running_webhook
-from tests.support import skipping_if_unavailable
+from testkit import skipping_if_unavailable
 
 
 @dataclass

@@ -13,7 +13,7 @@ from runtelemetry.cli.app import app
 from runtelemetry.injection import parts, pods, preview
 from runtelemetry.injection.parents import label_templates
 from runtelemetry.injection.workloads import workload_of
-from tests.objects import job
+from testkit.manifests import job
 
 FOLDERS = sorted({path.parent for path in (REPOSITORY / "examples").rglob("*.yaml")})
 

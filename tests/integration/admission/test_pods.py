@@ -6,8 +6,8 @@ import pytest
 
 from runtelemetry.contract import names
 from runtelemetry.injection import pods
-from tests.objects import STORAGE, container, job, pod, policy, resource
-from tests.support import wait_for
+from testkit import wait_for
+from testkit.manifests import STORAGE, container, job, pod, policy, resource
 
 EVERYTHING = resource(storage=STORAGE | {"credentialsSecret": "keys"}, console={"logInterval": 10})
 ONE_CORE = {"cpu": "1", "memory": "1Gi"}

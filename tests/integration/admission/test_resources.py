@@ -1,4 +1,4 @@
-from tests.objects import STORAGE, pod, policy, resource
+from testkit.manifests import STORAGE, pod, policy, resource
 
 
 def test_cel_refuses_each_bad_value_with_its_field_and_remedy(tenant):

@@ -10,7 +10,7 @@ from dev import REPOSITORY
 from runtelemetry.contract.names import NAME_LABEL
 from runtelemetry.injection import pods
 from runtelemetry.injection.workloads import WORKLOADS, workload_of
-from tests.objects import container, job
+from testkit.manifests import container, job
 
 EXAMPLES = REPOSITORY / "examples/workloads"
 VERSIONS = {

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from runtelemetry.agent import check_in, supervisor, worker
 from runtelemetry.contract.checkin import CheckIn, LiveLimits, Reply
 from runtelemetry.contract.settings import Console, Controller
-from tests.support import wait_for
-from tests.support.certificates import self_signed
-from tests.support.event_files import NAME, header, write
+from testkit import wait_for
+from testkit.certificates import self_signed
+from testkit.event_files import NAME, header, write
 
 SERVICE = "controller.runtelemetry.svc"
 

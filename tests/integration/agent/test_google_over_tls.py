@@ -10,11 +10,11 @@ import grpc
 
 from dev.processes import run
 from runtelemetry.contract import names
-from tests.fakes.cloud_logging import FakeCloudLogging
-from tests.fakes.vertex import PROJECT, FakeVertex
-from tests.objects import resource
-from tests.support.certificates import self_signed
-from tests.support.event_files import header, point, write
+from testkit.certificates import self_signed
+from testkit.event_files import header, point, write
+from testkit.fakes.cloud_logging import FakeCloudLogging
+from testkit.fakes.vertex import PROJECT, FakeVertex
+from testkit.manifests import resource
 
 # The token has not expired, so the SDK has no cause to call Google for another.
 CREDENTIALS = dict.fromkeys(("client_id", "client_secret", "refresh_token"), "unused") | {

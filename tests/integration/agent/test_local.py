@@ -10,11 +10,11 @@ from contextlib import suppress
 
 import pytest
 
-from runtelemetry.cli.local_settings import place
+from runtelemetry.cli.local.settings import place
 from runtelemetry.contract import names
-from tests.fakes.vertex import PROJECT, FakeVertex
-from tests.support import wait_for
-from tests.support.event_files import NAME, TensorBoard, header, point, write
+from testkit import wait_for
+from testkit.event_files import NAME, TensorBoard, header, point, write
+from testkit.fakes.vertex import PROJECT, FakeVertex
 
 TRAINER = """
 import os, sys

@@ -8,10 +8,10 @@ from runtelemetry.agent import worker
 from runtelemetry.agent.registry import SINKS, SinkType
 from runtelemetry.agent.sources.event_tail import EventTail
 from runtelemetry.contract.settings import Identity
-from runtelemetry.stores import StoreError
+from runtelemetry.errors import ServiceError
 from runtelemetry.stores.folder import FolderStore
-from tests.support import wait_for
-from tests.support.event_files import TensorBoard, header, point, write
+from testkit import wait_for
+from testkit.event_files import TensorBoard, header, point, write
 
 
 @pytest.fixture
@@ -136,7 +136,7 @@ def test_with_no_store_names_decide_and_the_rest_is_reported(pod, events, receiv
 
 def test_other_sinks_do_not_wait_for_the_store(pod, events, curves, received, monkeypatch):
     def refuse(*_, **__):
-        raise StoreError("unreachable")
+        raise ServiceError("unreachable")
 
     monkeypatch.setattr(worker, "FIRST_PAUSE_SECONDS", 0.01)
     write(events("node-a"), header(), point(1))

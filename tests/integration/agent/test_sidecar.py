@@ -10,12 +10,12 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from runtelemetry.agent.sidecar import serve
+from runtelemetry.agent.process.sidecar import serve
 from runtelemetry.contract import names
 from runtelemetry.contract.record import DeliveryRecord
 from runtelemetry.contract.settings import Storage
-from tests.support import wait_for
-from tests.support.event_files import NAME, TensorBoard, header, point, write
+from testkit import wait_for
+from testkit.event_files import NAME, TensorBoard, header, point, write
 
 BLOCKS_SIGTERM = re.compile(r"SigBlk:\s0*4002")
 

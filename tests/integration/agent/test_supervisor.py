@@ -10,8 +10,8 @@ from runtelemetry.agent.registry import SINKS, SinkType
 from runtelemetry.agent.sources.scan import Scan
 from runtelemetry.contract.record import DeliveryRecord, TrainerExit
 from runtelemetry.contract.settings import Console
-from tests.support import wait_for
-from tests.support.event_files import NAME, TensorBoard, header, point, write
+from testkit import wait_for
+from testkit.event_files import NAME, TensorBoard, header, point, write
 
 
 @pytest.fixture(autouse=True)

@@ -9,8 +9,8 @@ from runtelemetry.agent.sinks import artifacts
 from runtelemetry.agent.sinks.artifacts import timing, uploader
 from runtelemetry.contract.settings import ArtifactRule, Identity, Settings, Storage
 from runtelemetry.stores import open_store
-from tests.fakes.agent import Surroundings
-from tests.fakes.gcs import running_gcs
+from testkit.fakes.agent import Surroundings
+from testkit.fakes.gcs import running_gcs
 
 
 class Watched:

@@ -4,7 +4,7 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from runtelemetry.stores import DeniedError
+from runtelemetry.errors import DeniedError
 
 FLAT = [("**/*.pickle", "{run_name}/mem")]
 

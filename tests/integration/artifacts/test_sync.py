@@ -9,7 +9,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboardX import SummaryWriter
 
-from tests.support.buckets import limited_credentials
+from testkit.buckets import limited_credentials
 
 FOLDER = "default/r1/rank-0"
 

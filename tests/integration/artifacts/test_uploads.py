@@ -6,7 +6,7 @@ import pytest
 
 from runtelemetry.agent.sinks.artifacts import sink, timing
 from runtelemetry.agent.stop import OutOfTimeError
-from runtelemetry.stores import StoreError, UnsupportedError
+from runtelemetry.errors import ServiceError, UnsupportedError
 
 MIB = 2**20
 
@@ -76,7 +76,7 @@ def test_a_lost_reply_makes_no_second_object(new_pod, store):
     def lose_reply(*arguments, **options):
         store.instead.clear()
         store.real.upload(*arguments, **options)
-        raise StoreError("connection reset")
+        raise ServiceError("connection reset")
 
     store.instead["upload"] = lose_reply
     pod = new_pod()
@@ -90,13 +90,13 @@ def test_a_lost_reply_makes_no_second_object(new_pod, store):
 
 def test_an_outage_is_not_met_with_a_request_for_every_file(new_pod, store):
     def fail(*_, **__):
-        raise StoreError("503")
+        raise ServiceError("503")
 
     store.instead["upload"] = fail
     pod = new_pod()
     for number in range(200):
         pod.write(f"{number}.bin", b"x")
-    with pytest.raises(StoreError):
+    with pytest.raises(ServiceError):
         pod.flush()
 
     assert len(store.calls) < 30
@@ -106,7 +106,7 @@ def test_an_outage_is_not_met_with_a_request_for_every_file(new_pod, store):
 def test_one_file_that_the_store_refuses_holds_up_no_other(new_pod, store):
     def refuse_one(key, *arguments, **options):
         if key.endswith("/0.bin"):
-            raise StoreError("refused")
+            raise ServiceError("refused")
         return store.real.upload(key, *arguments, **options)
 
     store.instead["upload"] = refuse_one

@@ -15,7 +15,7 @@ from dev.node.release import CHART
 from dev.processes import run
 from dev.tools import KUBERNETES, OLDEST_KUBERNETES
 from runtelemetry.contract import names
-from tests.support import skipping_if_unavailable, wait_for
+from testkit import skipping_if_unavailable, wait_for
 
 NAMESPACE = "operator"
 IMAGE = {"image": {"repository": "registry.example.com/runtelemetry"}}

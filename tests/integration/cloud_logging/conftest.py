@@ -7,8 +7,8 @@ from runtelemetry.agent.sinks import cloud_logging
 from runtelemetry.contract import names
 from runtelemetry.contract.settings import CloudLogging, Identity, Settings
 from runtelemetry.quota.allowance import Allowance
-from tests.fakes.agent import Surroundings
-from tests.fakes.cloud_logging import FakeCloudLogging
+from testkit.fakes.agent import Surroundings
+from testkit.fakes.cloud_logging import FakeCloudLogging
 
 
 class Pod:

@@ -11,7 +11,7 @@ from google.cloud.logging_v2 import ASCENDING, Resource
 
 from runtelemetry.contract.settings import Interval
 from runtelemetry.relay import files as relay_files
-from tests.fakes.cloud_logging import sdk_client
+from testkit.fakes.cloud_logging import sdk_client
 
 SAVE = {"step": 100, "event_type": "save", "directory": "gs://b/ckpt", "wait_for_prev_start_time": None}
 

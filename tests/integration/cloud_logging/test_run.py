@@ -9,8 +9,8 @@ from pathlib import Path
 
 import grpc
 
-from benchmarks.harness import agent
-from tests.support import wait_for
+from testkit import wait_for
+from testkit.processes import agent
 
 # For each number on its input, it writes that many entries and says so.
 TRAINER = """

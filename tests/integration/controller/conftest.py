@@ -1,8 +1,8 @@
 import pytest
 
 from dev.control_plane import running_api_server
-from tests.support import skipping_if_unavailable
-from tests.support.controller import Controller
+from testkit import skipping_if_unavailable
+from testkit.controller import Controller
 
 
 @pytest.fixture(scope="package")

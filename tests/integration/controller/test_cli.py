@@ -16,8 +16,8 @@ from runtelemetry.cli.app import app
 from runtelemetry.contract.record import Omission, SinkRecord
 from runtelemetry.injection.pods import settings_of
 from runtelemetry.stores import layout, open_store
-from tests.fakes import pods
-from tests.support import free_port, wait_for
+from testkit import free_port, wait_for
+from testkit.fakes import pods
 
 COMMAND = [sys.executable, "-m", "runtelemetry"]
 VERTEX_LINK = "https://us-central1.tensorboard.googleusercontent.com/experiment/e"

@@ -9,7 +9,7 @@ import runtelemetry.webhook.main  # noqa: F401  (it registers the webhook's metr
 from dev.processes import run
 from runtelemetry.controller.cluster import Cluster
 from runtelemetry.controller.metrics import Metrics
-from tests.support.controller import rendered
+from testkit.controller import rendered
 
 SWITCHES = [f"--set=monitoring.{each}.enabled=true" for each in ("serviceMonitor", "rules", "dashboard")]
 

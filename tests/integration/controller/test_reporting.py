@@ -5,11 +5,11 @@ import json
 import msgspec
 import pytest
 
-from benchmarks.harness import write_event_file
 from runtelemetry.contract.checkin import MAX_CHECK_IN_BYTES, CheckIn, Rates
-from tests.fakes import pods
-from tests.support import wait_for
-from tests.support.controller import condition
+from testkit import wait_for
+from testkit.controller import condition
+from testkit.event_files import write_event_file
+from testkit.fakes import pods
 
 
 @pytest.fixture

@@ -11,10 +11,10 @@ from runtelemetry.contract import names
 from runtelemetry.controller import census
 from runtelemetry.controller.cluster import Cluster
 from runtelemetry.controller.provisioning import FINALIZER
-from tests.fakes import pods
-from tests.fakes.vertex import PROJECT, REGION, FakeVertex
-from tests.support import wait_for
-from tests.support.controller import condition
+from testkit import wait_for
+from testkit.controller import condition
+from testkit.fakes import pods
+from testkit.fakes.vertex import PROJECT, REGION, FakeVertex
 
 
 def test_a_restart_counts_nothing_twice(stopped_controller, cluster, namespace):

@@ -5,7 +5,7 @@ import pytest
 
 from dev import UnavailableError
 from dev.processes import run
-from tests.support import skipping_if_unavailable
+from testkit import skipping_if_unavailable
 
 
 def test_a_bare_kubectl_reaches_no_cluster(tool):

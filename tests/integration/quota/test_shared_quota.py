@@ -1,4 +1,4 @@
-from benchmarks.quota import simulate
+from testkit.fleet import simulate
 
 
 def test_leases_keep_a_fleet_within_the_quota_across_a_restart_of_the_controller():

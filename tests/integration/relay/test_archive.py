@@ -7,11 +7,12 @@ import pytest
 
 from runtelemetry.agent.sinks import console
 from runtelemetry.contract.settings import Console, Identity, Settings, Storage
+from runtelemetry.errors import DeniedError, ServiceError
 from runtelemetry.relay import spool
 from runtelemetry.relay.spool import Recorder
-from runtelemetry.stores import DeniedError, StoreError, layout, open_store
+from runtelemetry.stores import layout, open_store
 from runtelemetry.stores.folder import FolderStore
-from tests.fakes.agent import Surroundings
+from testkit.fakes.agent import Surroundings
 
 
 class Pod:
@@ -140,7 +141,7 @@ def test_lost_requests_lost_replies_and_restarts_neither_lose_nor_repeat(
             draw = generator.random()
             result = call(*arguments, **options) if draw > 0.25 else None
             if draw < 0.5:
-                raise StoreError("timed out")
+                raise ServiceError("timed out")
             return result
 
         return attempt
@@ -156,7 +157,7 @@ def test_lost_requests_lost_replies_and_restarts_neither_lose_nor_repeat(
             pod.print(lines(number, number + 10))
             try:
                 pod.sink.flush()
-            except StoreError:
+            except ServiceError:
                 assert pod.agent.record().pending_bytes
             if generator.random() < 0.3:
                 pod.restart_agent()

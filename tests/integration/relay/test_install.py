@@ -11,8 +11,8 @@ import pytest
 
 from dev import REPOSITORY, UnavailableError
 from runtelemetry.relay import files, install, launch
-from tests.fakes.console import ORBAX
-from tests.support import skipping_if_unavailable, wait_for
+from testkit import skipping_if_unavailable, wait_for
+from testkit.fakes.console import ORBAX
 
 INSTALL = "import sys; from runtelemetry.relay.install import install; install(sys.argv[1])"
 NOBODY = 65534

@@ -17,8 +17,8 @@ from runtelemetry.contract.checkin import LiveLimits
 from runtelemetry.contract.record import TrainerExit
 from runtelemetry.contract.settings import Console, Interval
 from runtelemetry.relay import files, launch
-from tests.fakes.console import ORBAX
-from tests.support import wait_for
+from testkit import wait_for
+from testkit.fakes.console import ORBAX
 
 STRICT = Console(Interval(steps=100), level="INFO", progress_seconds=3600, lines_per_second=1000)
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -9,9 +9,9 @@ from google.cloud.storage import Client
 from dev.processes import background, free_port
 from runtelemetry.stores import gcs as gcs_store
 from runtelemetry.stores import open_store
-from tests.fakes.gcs import running_gcs
-from tests.support.buckets import Pod, event_objects, versioned_bucket
-from tests.support.proxy import proxying
+from testkit.buckets import Pod, event_objects, versioned_bucket
+from testkit.fakes.gcs import running_gcs
+from testkit.proxy import proxying
 
 
 @dataclass

@@ -4,9 +4,9 @@ import pytest
 
 from runtelemetry.stores import open_store
 from runtelemetry.stores.s3 import MIN_PART_BYTES
-from tests.fakes.gcs import EVERYTHING, running_gcs
-from tests.support.buckets import NO_VERSION_DELETES, Pod, limited_credentials, retained_bytes
-from tests.support.event_files import NAME, header, point, write
+from testkit.buckets import NO_VERSION_DELETES, Pod, limited_credentials, retained_bytes
+from testkit.event_files import NAME, header, point, write
+from testkit.fakes.gcs import EVERYTHING, running_gcs
 
 FLUSHES_A_DAY = 8640
 

@@ -10,9 +10,9 @@ from tensorboard.backend.event_processing.plugin_event_multiplexer import EventM
 from runtelemetry.agent.sinks import artifacts
 from runtelemetry.agent.sinks.events import bookmark, run
 from runtelemetry.agent.sources.records import parse
-from tests.fakes.agent import Surroundings
-from tests.support.buckets import FOLDER
-from tests.support.event_files import NAME, TensorBoard, header, point, write
+from testkit.buckets import FOLDER
+from testkit.event_files import NAME, TensorBoard, header, point, write
+from testkit.fakes.agent import Surroundings
 
 
 @pytest.fixture

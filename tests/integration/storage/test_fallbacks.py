@@ -4,10 +4,10 @@ from contextlib import suppress
 
 import pytest
 
-from runtelemetry.stores import ConflictError, StoreError
-from tests.support.buckets import limited_credentials
-from tests.support.event_files import NAME, point, write
-from tests.support.proxy import refusal
+from runtelemetry.errors import ConflictError, ServiceError
+from testkit.buckets import limited_credentials
+from testkit.event_files import NAME, point, write
+from testkit.proxy import refusal
 
 POINTS = [point(step, bulk=5000) for step in range(4)]
 
@@ -88,7 +88,7 @@ def test_credentials_that_start_late_are_not_taken_for_write_only(s3, proxy):
     ):
         proxy.handle = handle
         write(s3.volume / NAME, record)
-        with suppress(StoreError):
+        with suppress(ServiceError):
             pod.flush()
     assert pod.finish().notes == ()
     assert s3.objects() == [b"".join(POINTS)]
@@ -100,15 +100,15 @@ def test_credentials_are_looked_for_until_they_work(s3, minio, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(keys))
-    with pytest.raises(StoreError, match=r"Unable to locate credentials.*credentialsSecret"):
+    with pytest.raises(ServiceError, match=r"Unable to locate credentials.*credentialsSecret"):
         pod.flush()
     keys.write_text("[default]\naws_access_key_id=revoked\naws_secret_access_key=revoked-secret\n")
-    with pytest.raises(StoreError, match="InvalidAccessKeyId"):
+    with pytest.raises(ServiceError, match="InvalidAccessKeyId"):
         pod.flush()
     keys.write_text(
         f"[default]\naws_access_key_id={minio.access_key}\naws_secret_access_key={minio.secret_key}\n"
     )
-    with suppress(StoreError):
+    with suppress(ServiceError):
         pod.flush()
     assert pod.finish().notes == ()
     assert s3.objects() == [b"".join(POINTS)]

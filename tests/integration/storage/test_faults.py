@@ -14,12 +14,13 @@ import msgspec
 import pytest
 
 from runtelemetry.contract import names
-from runtelemetry.stores import StoreError, layout, open_store
+from runtelemetry.errors import ServiceError
+from runtelemetry.stores import layout, open_store
+from testkit import wait_for
+from testkit.buckets import FOLDER, pod_settings
+from testkit.event_files import NAME, TensorBoard, header, point, write
+from testkit.proxy import proxying, refusal
 from tests.campaign.schedule import KINDS, running_campaign
-from tests.support import wait_for
-from tests.support.buckets import FOLDER, pod_settings
-from tests.support.event_files import NAME, TensorBoard, header, point, write
-from tests.support.proxy import proxying, refusal
 
 STAGING = layout.Staging("research/_runtelemetry")
 
@@ -43,7 +44,7 @@ def test_a_byte_changed_on_the_way_makes_no_object(new_place, kind, size):
         proxy.handle = lambda request: proxy.forward(
             replace(request, body=request.body.replace(b"\1", b"\2", 1))
         )
-        with pytest.raises(StoreError):
+        with pytest.raises(ServiceError):
             store.upload("trace", io.BytesIO(b"\1" * size), size)
     assert place.store.head("trace") is None
 
@@ -78,7 +79,7 @@ def test_a_pod_lost_at_each_request_of_an_append(new_place, minio, kind, bulk):
             try:
                 pod.flush()
                 break
-            except StoreError:
+            except ServiceError:
                 assert file.read_bytes().startswith(*place.objects())
     assert cut >= 2
     assert place.pod("last").finish().whole

@@ -6,7 +6,8 @@ from random import Random
 
 import pytest
 
-from runtelemetry.stores import ConflictError, MissingError, StoreError, open_store, s3
+from runtelemetry.errors import ConflictError, MissingError, ServiceError
+from runtelemetry.stores import open_store, s3
 
 MIB = 2**20
 # The emulator ignores them.
@@ -95,7 +96,7 @@ def test_an_upload_cancelled_at_its_last_check_changes_nothing(store, size):
 
 @pytest.mark.parametrize("size", [1000, 6 * MIB])
 def test_a_file_that_has_shrunk_makes_no_object(store, size):
-    with pytest.raises(StoreError, match="shorter"):
+    with pytest.raises(ServiceError, match="shorter"):
         store.upload("trace", io.BytesIO(bytes(size - 1)), size)
     assert store.head("trace") is None
 
@@ -134,10 +135,10 @@ def test_an_append_to_a_former_state_is_refused(place, store, size):
 
 @pytest.mark.parametrize("url", ["http://host/x", "s3://", "file://relative", "/plain/path"])
 def test_a_bad_url_is_told_the_forms(url):
-    with pytest.raises(StoreError, match="s3://BUCKET/PREFIX"):
+    with pytest.raises(ServiceError, match="s3://BUCKET/PREFIX"):
         open_store(url)
 
 
 def test_no_key_leaves_a_folder(tmp_path):
-    with pytest.raises(StoreError, match="would leave"):
+    with pytest.raises(ServiceError, match="would leave"):
         open_store(f"file://{tmp_path}/inside").put("a/../../outside", b"")

@@ -3,9 +3,9 @@ import pytest
 from runtelemetry.agent.sinks.vertex import calls, create
 from runtelemetry.contract.names import VERTEX_ENDPOINT_VARIABLE
 from runtelemetry.contract.settings import Identity, Settings, Vertex
-from tests.fakes.agent import Surroundings
-from tests.fakes.gcs import running_gcs
-from tests.fakes.vertex import PROJECT, REGION, FakeVertex
+from testkit.fakes.agent import Surroundings
+from testkit.fakes.gcs import running_gcs
+from testkit.fakes.vertex import PROJECT, REGION, FakeVertex
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ from runtelemetry.contract.settings import Identity, Settings, Vertex
 from runtelemetry.controller.provisioning import Claim, Provisioning
 from runtelemetry.vertex import provisioning
 from runtelemetry.vertex.provisioning import OWNER_LABEL, Instances, Owner, Progress
-from tests.fakes.event_logs import append, scalars
-from tests.fakes.vertex import PROJECT, REGION
-from tests.support import wait_for
+from testkit import wait_for
+from testkit.event_logs import append, scalars
+from testkit.fakes.vertex import PROJECT, REGION
 
 CLAIM = Claim("research", "llama", PROJECT, REGION, delete=True)
 OWNER = Owner("cluster", "research", "llama")

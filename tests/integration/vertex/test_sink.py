@@ -9,8 +9,8 @@ from tensorboard.compat.proto.tensor_pb2 import TensorProto
 from runtelemetry.agent.sinks.vertex import outbox
 from runtelemetry.contract.settings import Interval
 from runtelemetry.quota.allowance import Allowance
-from tests.fakes import event_logs
-from tests.fakes.event_logs import PNG, SESSION, append, image, record, scalars, tensor, write_profile
+from testkit import event_logs
+from testkit.event_logs import PNG, SESSION, append, image, record, scalars, tensor, write_profile
 
 WRITE = "WriteTensorboardExperimentData"
 
@@ -176,7 +176,7 @@ def test_runs_appear_on_the_experiments_page(fake, logs, start_pod):
 @pytest.mark.parametrize("requests_per_minute", [60, 600])
 def test_the_rate_limit_makes_points_wait(fake, logs, start_pod, monkeypatch, requests_per_minute):
     now = [0.0]
-    monkeypatch.setattr("tests.fakes.agent.Allowance", partial(Allowance, clock=lambda: now[0]))
+    monkeypatch.setattr("testkit.fakes.agent.Allowance", partial(Allowance, clock=lambda: now[0]))
     pod = start_pod(requests_per_minute=requests_per_minute)
     monkeypatch.setattr(pod.context.stop, "sleep", lambda seconds: now.append(now.pop() + seconds + 1e-9))
     for step in range(150):

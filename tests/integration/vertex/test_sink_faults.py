@@ -11,9 +11,9 @@ from runtelemetry.agent.supervisor import Agent
 from runtelemetry.contract.checkin import Reply
 from runtelemetry.contract.settings import Controller, Storage
 from runtelemetry.vertex import ids
-from tests.fakes.event_logs import append, image, scalars
-from tests.fakes.vertex import PROJECT, REGION, Unknowns
-from tests.support import wait_for
+from testkit import wait_for
+from testkit.event_logs import append, image, scalars
+from testkit.fakes.vertex import PROJECT, REGION, Unknowns
 
 WRITE = "WriteTensorboardExperimentData"
 TAGS = [f"tag{n}" for n in range(10)]

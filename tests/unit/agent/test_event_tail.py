@@ -6,8 +6,8 @@ from tensorboard.compat.proto.event_pb2 import Event
 from runtelemetry.agent.sources import event_tail
 from runtelemetry.agent.sources.event_tail import EventTail
 from runtelemetry.contract.settings import Identity, Settings
-from tests.fakes.agent import Surroundings
-from tests.support.event_files import NAME, header, point, write
+from testkit.event_files import NAME, header, point, write
+from testkit.fakes.agent import Surroundings
 
 
 class Follower:

@@ -6,7 +6,7 @@ from tensorboardX.record_writer import RecordWriter
 from runtelemetry.agent.sources import event_reader
 from runtelemetry.agent.sources.event_reader import Cursor, cursor_after, stretches
 from runtelemetry.agent.sources.records import MAX_RECORD_BYTES, frame, parse
-from tests.support.event_files import header, point
+from testkit.event_files import header, point
 
 payload_lists = st.lists(st.binary(min_size=1, max_size=300), min_size=1, max_size=12)
 

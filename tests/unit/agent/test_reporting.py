@@ -11,7 +11,7 @@ from runtelemetry.agent.state import SavedState
 from runtelemetry.agent.tally import Tally
 from runtelemetry.contract.record import DeliveryRecord, Omission, SinkRecord
 from runtelemetry.contract.settings import Identity, Settings, Storage
-from tests.fakes.agent import Surroundings
+from testkit.fakes.agent import Surroundings
 
 SINKS = ("events", "artifacts", "console", "vertex", "cloudLogging")
 

@@ -16,7 +16,7 @@ from runtelemetry.agent.sources.mounts import Mount, mount_in
 from runtelemetry.agent.sources.scan import Scan
 from runtelemetry.contract.record import SinkRecord
 from runtelemetry.contract.settings import Identity, Settings, Storage
-from tests.support.event_files import NAME, write
+from testkit.event_files import NAME, write
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from dev.generate import ROOT, generated_files
 from runtelemetry.api import manifests
 from runtelemetry.api.manifests import ManifestError
 from runtelemetry.api.resource import RunTelemetry
-from tests.objects import STORAGE, job, resource
+from testkit.manifests import STORAGE, job, resource
 
 OBJECTS = [resource(storage=STORAGE), job()]
 CLEAN = yaml.safe_dump_all(OBJECTS)

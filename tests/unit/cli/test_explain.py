@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 from dev import REPOSITORY
 from runtelemetry.cli.app import app
-from tests.objects import STORAGE, job, policy, resource
+from testkit.manifests import STORAGE, job, policy, resource
 
 
 def explain(*objects, arguments=("-o", "json")):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from runtelemetry.agent.sinks.cloud_logging import entries, lines
 from runtelemetry.agent.sinks.cloud_logging.reading import read_page
 from runtelemetry.contract.settings import CloudLogging, Identity, Settings
-from tests.fakes.cloud_logging import LOG_NAME, MAX_ENTRY_BYTES
+from testkit.fakes.cloud_logging import LOG_NAME, MAX_ENTRY_BYTES
 
 SETTINGS = Settings(Identity("ns", "run"), (), cloud_logging=CloudLogging("proj"))
 NOW = 1_800_000_000  # 2027-01-15T08:00:00Z

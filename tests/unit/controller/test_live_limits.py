@@ -1,7 +1,7 @@
 import pytest
 
 from runtelemetry.controller.cluster import Cluster
-from tests.fakes import pods
+from testkit.fakes import pods
 
 SELECTIVE = {"podSelector": {"matchLabels": {"app": "web"}}, "limits": {"console": {"linesPerSecond": 50}}}
 FOR_TRAINING = {"limits": {"console": {"linesPerSecond": 5}}}

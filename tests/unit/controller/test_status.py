@@ -18,8 +18,8 @@ from runtelemetry.controller.metrics import MOST_REASONS, Metrics
 from runtelemetry.controller.pods import FIRST_CHECK_IN_SECONDS, SILENCE_SECONDS
 from runtelemetry.controller.runs import run_location
 from runtelemetry.controller.subject import key_of
-from tests.fakes import pods
-from tests.support.controller import condition
+from testkit.controller import condition
+from testkit.fakes import pods
 
 
 class World:

@@ -11,7 +11,7 @@ from runtelemetry.injection.inject import Surroundings, admit
 from runtelemetry.injection.sidecar import Installation
 from runtelemetry.injection.sizing import Constraints
 from runtelemetry.relay.launch import unwrap
-from tests.objects import STORAGE, container, pod, policy, resource
+from testkit.manifests import STORAGE, container, pod, policy, resource
 
 CONSOLE_LIMIT = {"limits": {"console": {"linesPerSecond": 10}}}
 GPU = {"resources": {"limits": {"nvidia.com/gpu": "1"}}}

@@ -11,7 +11,7 @@ from runtelemetry.policy.limits import live_limits
 from runtelemetry.policy.merge import resolve
 from runtelemetry.policy.review import review_policy, review_resource
 from runtelemetry.policy.settings import from_effective
-from tests.objects import STORAGE, policy, resource
+from testkit.manifests import STORAGE, policy, resource
 
 
 def merged(spec, *policies):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from runtelemetry.relay.checkpoints import MAX_RECORD_BYTES, records
-from tests.fakes.console import ORBAX, lightning
+from testkit.fakes.console import ORBAX, lightning
 
 RECORD = {
     "step": 10,

@@ -10,8 +10,8 @@ from runtelemetry.relay.ledger import ALARM_BURST_LINES
 from runtelemetry.relay.limits import Limits
 from runtelemetry.relay.pieces import MAX_PIECE_BYTES
 from runtelemetry.relay.throttle import Throttle
-from tests.fakes import console
-from tests.fakes.console import BARS, STEP_LINES, TRACEBACK
+from testkit.fakes import console
+from testkit.fakes.console import BARS, STEP_LINES, TRACEBACK
 
 OUT, ERR = 0, 1
 seeded = settings(derandomize=True, deadline=None, max_examples=150)

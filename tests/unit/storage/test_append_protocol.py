@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from runtelemetry.agent.sinks.events import bookmark
 from runtelemetry.agent.sources.records import parse
-from runtelemetry.stores import StoreError
+from runtelemetry.errors import ServiceError
 from runtelemetry.stores.folder import FolderStore
-from tests.support.buckets import Pod, event_objects
-from tests.support.event_files import NAME, point, write
+from testkit.buckets import Pod, event_objects
+from testkit.event_files import NAME, point, write
 
 FATES = ("done", "not sent", "reply lost", "late", "half written")
 moves = st.tuples(st.integers(0, 1), st.integers(0, 3), st.sampled_from(FATES), st.booleans())
@@ -43,13 +43,13 @@ class Wire:
                 send()
             elif fate == "half written":
                 self._cut_short(store, send)
-            raise StoreError(fate)
+            raise ServiceError(fate)
 
         return call
 
     def deliver(self):
         while self.late:
-            with suppress(StoreError):
+            with suppress(ServiceError):
                 self.late.pop()()
 
     @staticmethod
@@ -59,7 +59,7 @@ class Wire:
 
         def stopping(*arguments):
             write_label(*arguments)
-            raise StoreError("killed")
+            raise ServiceError("killed")
 
         with mock.patch.object(store, "_write_label", stopping):
             send()
@@ -81,7 +81,7 @@ def test_every_record_arrives_once_and_in_order(moves):
         pods = [Pod(url, "", folder / "volume", folder / f"state-{n}") for n in range(2)]
         for step, (pod, file, wire.fate, replaced) in enumerate(moves):
             write(folder / "volume" / f"{NAME}.{file}", point(step, tag=str(file)))
-            with suppress(StoreError):
+            with suppress(ServiceError):
                 pods[pod].flush()
             if replaced:
                 wire.deliver()

@@ -15,18 +15,11 @@ from msgspec.structs import replace
 
 from runtelemetry.agent.context import Context
 from runtelemetry.contract.settings import Storage
+from runtelemetry.errors import ConflictError, DeniedError, UnsupportedError
 from runtelemetry.relay import files
 from runtelemetry.relay.ledger import notice
 from runtelemetry.relay.shapes import COLOURS
-from runtelemetry.stores import (
-    ConflictError,
-    DeniedError,
-    Store,
-    Stored,
-    UnsupportedError,
-    layout,
-    pod_store,
-)
+from runtelemetry.stores import Store, Stored, layout, pod_store
 
 BATCH_BYTES = 4 * 2**20
 PIECE_BYTES = 32 * 2**20

@@ -14,15 +14,8 @@ from runtelemetry.agent.sinks.artifacts.naming import digest, marked, owner
 from runtelemetry.agent.sinks.artifacts.source import Source
 from runtelemetry.agent.tally import Tally
 from runtelemetry.contract.settings import Identity, Storage
-from runtelemetry.stores import (
-    ConflictError,
-    DeniedError,
-    Metadata,
-    Store,
-    Stored,
-    UnsupportedError,
-    pod_store,
-)
+from runtelemetry.errors import ConflictError, DeniedError, UnsupportedError
+from runtelemetry.stores import Metadata, Store, Stored, pod_store
 
 # A store refuses a taken name only after the last byte, so for a file this large we ask first.
 LARGE_BYTES = 8 * 2**20

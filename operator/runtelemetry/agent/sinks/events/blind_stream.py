@@ -17,7 +17,8 @@ from msgspec.structs import replace
 from runtelemetry.agent.sinks.events.bookmark import pack, unpack
 from runtelemetry.agent.sinks.events.stream import Write
 from runtelemetry.agent.state import SavedState
-from runtelemetry.stores import ConflictError, Store, layout
+from runtelemetry.errors import ConflictError
+from runtelemetry.stores import Store, layout
 
 log = logging.getLogger(__name__)
 

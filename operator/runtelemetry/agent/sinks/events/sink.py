@@ -14,7 +14,8 @@ from runtelemetry.agent.sinks.events.stream import Stream
 from runtelemetry.agent.sinks.events.thinning import Thinning
 from runtelemetry.agent.sources.files import WatchedFile
 from runtelemetry.contract.settings import Storage
-from runtelemetry.stores import ConflictError, DeniedError, Store, layout, pod_store
+from runtelemetry.errors import ConflictError, DeniedError
+from runtelemetry.stores import Store, layout, pod_store
 
 RUNS_AT_ONCE = 4
 CONFLICTS_TOLERATED = 5

@@ -21,16 +21,8 @@ from runtelemetry.agent.sinks.events.bookmark import (
     turn_page,
     unpack,
 )
-from runtelemetry.stores import (
-    ConflictError,
-    DeniedError,
-    MissingError,
-    Store,
-    Stored,
-    StoreError,
-    UnsupportedError,
-    layout,
-)
+from runtelemetry.errors import ConflictError, DeniedError, MissingError, ServiceError, UnsupportedError
+from runtelemetry.stores import Store, Stored, layout
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +102,7 @@ class Stream:
                     self._untidy.remove(number)
             if self._stray_pages:
                 self._delete_stray_pages()
-        except StoreError as error:
+        except ServiceError as error:
             log.info("Leaving staging objects for later: %s", type(error).__name__)
 
     def _key(self, number: int) -> str:
@@ -121,7 +113,7 @@ class Stream:
             return self._store.upload(
                 self._key(number), write.data, write.size, metadata=bookmark.metadata(), create_only=True
             )
-        except StoreError:
+        except ServiceError:
             self._untidy.add(number)
             raise
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 from runtelemetry.agent.context import Context
 from runtelemetry.agent.sinks.vertex.catalog import Catalog
 from runtelemetry.agent.sinks.vertex.points import Blob, Series
-from runtelemetry.stores import DeniedError, MissingError, Store, open_store
+from runtelemetry.errors import DeniedError, MissingError
+from runtelemetry.stores import Store, open_store
 from runtelemetry.vertex import ids
 
 UPLOADS_AT_ONCE = 4

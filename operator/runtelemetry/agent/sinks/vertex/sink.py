@@ -22,7 +22,8 @@ from runtelemetry.agent.sinks.vertex.sources import (
 )
 from runtelemetry.agent.sources.event_reader import Cursor, Stretch, cursor_after
 from runtelemetry.contract.settings import Interval, Vertex
-from runtelemetry.stores import StoreError, open_store
+from runtelemetry.errors import ServiceError
+from runtelemetry.stores import open_store
 from runtelemetry.templates import identity_fields, render
 
 WAIT_SECONDS = 1.0
@@ -65,7 +66,7 @@ class VertexSink:
         for source in self._sources:
             try:
                 news.append(source.look())
-            except StoreError as error:
+            except ServiceError as error:
                 unreachable = error  # the watched paths need not wait for the bucket
         again = self._deliver() if any(news) or self._has_unsent() else None
         self._destination.update_experiments_page()

@@ -12,7 +12,8 @@ from runtelemetry.agent.sinks.vertex.profiles import ProfileFile, is_profile
 from runtelemetry.agent.sources.event_reader import Cursor, Stretch, stretches
 from runtelemetry.agent.sources.event_tail import Batch, EventTail
 from runtelemetry.agent.sources.files import WatchedFile, kind_of
-from runtelemetry.stores import MissingError, Store, Stored
+from runtelemetry.errors import MissingError
+from runtelemetry.stores import Store, Stored
 
 PROFILE_QUIET_SECONDS = 5
 _READ_AHEAD_BYTES = 4 * 1024 * 1024

@@ -13,7 +13,8 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.util.tensor_util import make_ndarray
 
 from runtelemetry.agent.sinks.vertex.points import Blob, Kind, ValueType
-from runtelemetry.stores import ConflictError, Store
+from runtelemetry.errors import ConflictError
+from runtelemetry.stores import Store
 
 # What these conversions raise for a summary that its writer got wrong.
 MALFORMED = (ValueError, TypeError, KeyError, IndexError, DecodeError)

@@ -1,0 +1,1 @@
+"""`explain`: what admission would do, with no cluster."""

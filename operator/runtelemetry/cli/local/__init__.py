@@ -1,0 +1,1 @@
+"""`run` and `sync`: the agent and the relay with no cluster."""

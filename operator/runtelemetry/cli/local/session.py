@@ -1,0 +1,189 @@
+"""The life of an agent on this machine: beside a command, or on its own."""
+
+import fcntl
+import logging
+import os
+import shlex
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+import msgspec
+from msgspec.structs import replace
+
+from runtelemetry.agent.redaction import describe
+from runtelemetry.agent.supervisor import Agent
+from runtelemetry.cli.local import summary
+from runtelemetry.cli.local.settings import UsageError
+from runtelemetry.contract import names
+from runtelemetry.contract.record import DeliveryRecord
+from runtelemetry.contract.settings import Settings
+from runtelemetry.relay import files as relay_files
+from runtelemetry.relay import launch
+
+log = logging.getLogger(__name__)
+
+_ENDING = {signal.SIGTERM, signal.SIGINT}
+_FORWARDED = _ENDING | {signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
+_SENT_BY_KERNEL = 0x80
+# A signal this soon after the command's end is taken to be the one that ended it.
+_ECHO_SECONDS = 1
+_NOT_FOUND, _NOT_EXECUTABLE = 127, 126
+_SPOOL = "trainer"
+
+
+class _Session:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = _with_own_state(settings)
+        self.agent = Agent(self.settings, resume=True)
+        self._before = self.agent.record()
+
+    def finish(self) -> DeliveryRecord:
+        """The last flush. The record that it returns counts only what this command did."""
+        with summary.progress_bar() as show:
+            record = self.agent.drain(lambda record: show(summary.since(self._before, record)))
+        return summary.since(self._before, record)
+
+
+def sync(settings: Settings, follow: bool) -> NoReturn:
+    signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING)
+    _log_to_stderr()
+    session = _Session(settings)
+    session.agent.start()
+    if follow:
+        log.info("Following %s until SIGTERM or Ctrl-C", settings.paths[0])
+        signal.sigwait(_ENDING)
+    _on_signals(_ENDING, lambda *_: session.agent.give_up())
+    record = session.finish()
+    print(*summary.lines(record), sep="\n")
+    _exit(0 if summary.is_whole(record) else 1)
+
+
+def run(settings: Settings, command: list[str], resource_file: Path) -> NoReturn:
+    # Before any thread starts, so that all inherit the mask and one of them can wait for signals.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED)
+    _log_to_stderr()
+    session = None
+    try:
+        settings = _with_folder(settings)
+        session = _Session(settings)
+        command = _under_relay(session.settings, command)
+        session.agent.start()
+    except Exception as error:
+        log.warning("Running with no telemetry, after %s", describe(error))
+        session = None
+    trainer = _spawn(command, names.trainer_variables(settings.paths[0]) | dict(os.environ), mask)
+    ended_at: float | None = None
+
+    def on_signal(number: int, from_terminal: bool) -> None:
+        if ended_at is None and not from_terminal:
+            with suppress(ProcessLookupError):
+                os.kill(trainer, number)
+        elif session and ended_at and number in _ENDING and time.monotonic() - ended_at > _ECHO_SECONDS:
+            session.agent.give_up()
+
+    _on_signals(_FORWARDED, on_signal)
+    code = os.waitstatus_to_exitcode(os.waitpid(trainer, 0)[1])
+    ended_at = time.monotonic()
+    try:
+        if session:
+            _report(session.finish(), settings, resource_file)
+    except Exception as error:
+        log.warning("The last flush failed: %s", describe(error))
+    _exit(code if code >= 0 else 128 - code)
+
+
+def _report(record: DeliveryRecord, settings: Settings, resource_file: Path) -> None:
+    for line in summary.lines(record) if record.sinks else ():
+        log.info("%s", line)
+    if any(sink.pending_items for sink in record.sinks.values()):
+        again = ["-f", str(resource_file), "--name", settings.identity.run_name, settings.paths[0]]
+        log.info("To send the rest: runtelemetry sync %s", shlex.join(again))
+
+
+def _spawn(command: list[str], environment: dict[str, str], mask: set[int | signal.Signals]) -> int:
+    ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+    try:
+        return os.posix_spawnp(command[0], command, environment, setsigmask=mask, setsigdef=ignored_by_python)
+    except (OSError, ValueError) as error:
+        log.error("Cannot run the command: %s", error)
+        _exit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE)
+
+
+def _under_relay(settings: Settings, command: list[str]) -> list[str]:
+    if settings.console is None:
+        return command
+    spool = Path(settings.console_dir, _SPOOL)
+    spool.mkdir(parents=True, exist_ok=True)
+    (spool / relay_files.EXIT).unlink(missing_ok=True)  # an earlier command's
+    return launch.wrap_locally(
+        command,
+        msgspec.json.encode(settings.console).decode(),
+        str(spool),
+        archive=settings.storage is not None,
+        checkpoints=settings.cloud_logging is not None,
+    )
+
+
+def _with_folder(settings: Settings) -> Settings:
+    """A manifest that was written for a cluster may name a folder that cannot be made here."""
+    first, *others = settings.paths
+    try:
+        Path(first).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        first = tempfile.mkdtemp(prefix="runtelemetry-")
+        log.warning("%s, so RUNTELEMETRY_DIR is %s. Choose a folder with --dir.", error, first)
+    return replace(settings, paths=(first, *others))
+
+
+def _with_own_state(settings: Settings) -> Settings:
+    """Hold the state folder until this process ends."""
+    state = Path(settings.state_dir)
+    try:
+        state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        fcntl.flock(os.open(state / "lock", os.O_CREAT | os.O_RDWR, 0o600), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise UsageError(
+            f"another runtelemetry is sending {settings.paths[0]} as {settings.identity.run_name}; "
+            "wait for it, or choose another --name"
+        ) from None
+    except OSError as error:
+        log.warning(
+            "%s, so what is sent will not be remembered. Set XDG_STATE_HOME to a local folder.", error
+        )
+        state = Path(tempfile.mkdtemp(prefix="runtelemetry-"))
+        return replace(settings, state_dir=str(state), console_dir=str(state / "relay"))
+    return settings
+
+
+def _on_signals(numbers: set[signal.Signals], handle: Callable[[int, bool], None]) -> None:
+    """`handle` also hears whether a terminal sent the signal, and so to the whole process group."""
+
+    def attend() -> None:
+        while True:
+            if sys.platform == "linux":
+                info = signal.sigwaitinfo(numbers)
+                number, by_kernel = info.si_signo, info.si_code == _SENT_BY_KERNEL
+            else:
+                number, by_kernel = signal.sigwait(numbers), os.isatty(0)
+            handle(number, by_kernel and number in (signal.SIGINT, signal.SIGQUIT))
+
+    threading.Thread(target=attend, name="signals", daemon=True).start()
+
+
+def _log_to_stderr() -> None:
+    logging.basicConfig(format="[runtelemetry] %(message)s", level=logging.ERROR)
+    logging.getLogger("runtelemetry").setLevel(logging.INFO)
+
+
+def _exit(code: int) -> NoReturn:
+    """Without waiting for a thread that is stuck in a request."""
+    with suppress(OSError):
+        sys.stdout.flush()
+    os._exit(code)

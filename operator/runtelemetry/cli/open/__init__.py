@@ -1,0 +1,1 @@
+"""`open`: TensorBoard on a run."""

@@ -1,0 +1,1 @@
+"""`status`: what the cluster knows of each run."""
