@@ -1,14 +1,13 @@
-"""Buckets and credentials of the kinds that users bring, and a pod's event sink to drive by hand."""
+"""Buckets and credentials of the kinds that users bring, and a pod that sends event files to one."""
 
 import json
 from pathlib import Path
 
 import boto3
 
-from runtelemetry.agent.sinks.events import create
 from runtelemetry.contract.settings import Identity, Interval, Settings, Storage
 from runtelemetry.stores import open_store
-from testkit.fakes.agent import Surroundings
+from testkit.pod import SinkPod
 
 FOLDER = "research/llama/rank-0"
 # Enough to grow objects, and not to remove versions.
@@ -54,23 +53,9 @@ def pod_settings(url, endpoint, watched, state_dir, pod="llama-0", steps=0, **ot
     return Settings(identity, (str(watched),), storage=storage, state_dir=str(state_dir), **others)
 
 
-class Pod(Surroundings):
-    """A second one with the same state folder is a restarted agent; with another, a replacement pod."""
-
-    def __init__(self, url, endpoint, watched, state_dir, **others):
-        Path(watched).mkdir(parents=True, exist_ok=True)
-        super().__init__(pod_settings(url, endpoint, watched, state_dir, **others), "events")
-        self.sink = create(self.context)
-
-    def flush(self):
-        self.rescan()
-        while self.sink.flush() is not None:
-            pass
-
-    def finish(self):
-        self.drain()
-        self.flush()
-        return self.record()
+def event_pod(url, endpoint, watched, state_dir, limits=None, **others):
+    Path(watched).mkdir(parents=True, exist_ok=True)
+    return SinkPod(pod_settings(url, endpoint, watched, state_dir, **others), "events", limits=limits)
 
 
 def event_objects(url, endpoint="", folder=FOLDER):

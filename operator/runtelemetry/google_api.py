@@ -1,9 +1,9 @@
 """A gRPC channel to one of Google's APIs, its messages, and what its errors ask of the caller."""
 
-import enum
 import importlib
 import importlib.util
 import os
+import re
 import sys
 import threading
 from collections.abc import Iterator
@@ -11,6 +11,16 @@ from contextlib import contextmanager
 from typing import Any
 
 import grpc
+
+from runtelemetry.errors import (
+    ConflictError,
+    DeniedError,
+    MissingError,
+    RejectedError,
+    ServiceError,
+    ThrottledError,
+    TooLargeError,
+)
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _PLAINTEXT = "http://"
@@ -25,26 +35,20 @@ _OPTIONS = [
 _importing = threading.Lock()
 
 
-class Failure(enum.Enum):
-    RETRY = enum.auto()  # the same request may succeed later
-    QUOTA = enum.auto()  # likewise, but the caller must slow down
-    DENIED = enum.auto()  # keep the data: a person must grant a role, or create what is missing
-    INVALID = enum.auto()  # this request will never succeed
-
-
-_FAILURES = {
-    grpc.StatusCode.RESOURCE_EXHAUSTED: Failure.QUOTA,
-    grpc.StatusCode.UNAUTHENTICATED: Failure.DENIED,
-    grpc.StatusCode.PERMISSION_DENIED: Failure.DENIED,
-    grpc.StatusCode.NOT_FOUND: Failure.DENIED,
-    grpc.StatusCode.FAILED_PRECONDITION: Failure.DENIED,
-    grpc.StatusCode.INVALID_ARGUMENT: Failure.INVALID,
-    grpc.StatusCode.OUT_OF_RANGE: Failure.INVALID,
-    grpc.StatusCode.ALREADY_EXISTS: Failure.INVALID,
+_ERRORS: dict[grpc.StatusCode, type[ServiceError]] = {
+    grpc.StatusCode.RESOURCE_EXHAUSTED: ThrottledError,
+    grpc.StatusCode.UNAUTHENTICATED: DeniedError,
+    grpc.StatusCode.PERMISSION_DENIED: DeniedError,
+    grpc.StatusCode.FAILED_PRECONDITION: DeniedError,
+    grpc.StatusCode.NOT_FOUND: MissingError,
+    grpc.StatusCode.INVALID_ARGUMENT: RejectedError,
+    grpc.StatusCode.OUT_OF_RANGE: RejectedError,
+    grpc.StatusCode.ALREADY_EXISTS: ConflictError,
 }
+_TOO_LARGE = re.compile(r"larger than max|too large|size exceeds", re.IGNORECASE)
 
 
-class CredentialsError(Exception):
+class CredentialsError(DeniedError):
     """This process has no Google identity."""
 
 
@@ -91,8 +95,20 @@ def _unexecuted(package: str) -> Iterator[None]:
         del sys.modules[package]
 
 
-def failure_of(error: grpc.RpcError) -> Failure:
-    return _FAILURES.get(error.code(), Failure.RETRY)
+def translate(error: grpc.RpcError, grant: str = "") -> ServiceError:
+    """The error in our own family. `grant` says what a denied caller needs."""
+    kind, details = _ERRORS.get(error.code(), ServiceError), error.details() or ""
+    # Google reports some duplicates as INVALID_ARGUMENT, and gRPC an oversized message as RESOURCE_EXHAUSTED.
+    if kind is RejectedError and "already exist" in details:
+        kind = ConflictError
+    elif kind in (RejectedError, ThrottledError) and _TOO_LARGE.search(details):
+        kind = TooLargeError
+    return kind(f"{describe(error)} ({grant})" if grant and kind is DeniedError else describe(error))
+
+
+def is_passing(error: grpc.RpcError) -> bool:
+    """Whether the same request may succeed later, and may even have taken effect."""
+    return error.code() not in _ERRORS
 
 
 def describe(error: grpc.RpcError) -> str:

@@ -1,1 +1,1 @@
-"""The agent: sources -> filters -> sinks that never wait for one another. The files are the queue."""
+"""The agent: it finds the trainer's files and carries them to each sink. The files are the queue."""

@@ -7,9 +7,8 @@ from runtelemetry.contract.settings import Identity
 
 RECORD_VERSION = 1
 
-# Two things that are true of one pod, and that mislead when they are said of its run.
-NOTHING_WRITTEN = "Nothing was written to"  # how a note begins
-LEFT_TO_ANOTHER_POD = "left to another pod"  # a reason to skip a file
+# A note that begins so is true of one pod, and misleads when it is said of the whole run.
+NOTHING_WRITTEN = "Nothing was written to"
 
 SinkName = str  # A record from another release may name sinks that this one does not know.
 # "ok" needs data that the destination has acknowledged; before that a sink is "waiting".

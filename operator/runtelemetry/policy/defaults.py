@@ -2,23 +2,12 @@
 
 from typing import Any
 
-_TEMPORARY_FILES = ["*.tmp", "*.tmp-*", "*.partial", "*.part", "*.swp", "*~", "*.lock", ".nfs*", "lost+found"]
-_CHECKPOINTS = [
-    "checkpoints",
-    "checkpoint-[0-9]*",
-    "*.orbax-checkpoint-tmp*",
-    "*.ckpt",
-    "*.pt",
-    "*.pth",
-    "*.safetensors",
-    "*.distcp",
-    "pytorch_model*.bin",
-]
+from runtelemetry.contract.exclusions import DEFAULT_EXCLUSIONS
 
 # A destination's defaults apply only once something has turned that destination on.
 BUILT_IN: dict[str, Any] = {
     "paths": ["/telemetry"],
-    "exclude": _TEMPORARY_FILES + _CHECKPOINTS,
+    "exclude": list(DEFAULT_EXCLUSIONS),
     "flushInterval": "10s",
     "storage.path": "{namespace}/{run_name}/rank-{rank}",
     "vertex.region": "us-central1",

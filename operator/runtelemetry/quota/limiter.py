@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from runtelemetry.backoff import Backoff
+
 BURST_MINUTES = 0.25
 MAX_PAUSE_SECONDS = 60
 MAX_CLOSING_PAUSE_SECONDS = 2
@@ -79,9 +81,8 @@ class Limiter:
         """Google said RESOURCE_EXHAUSTED: pause, and come back at half the pace."""
         with self._lock:
             now = self._advance()
-            pause = min(self._max_pause, 2 ** min(self._refusals, 6))
-            self._paused_until = now + random.uniform(pause / 2, pause)
             self._refusals += 1
+            self._paused_until = now + Backoff(1, self._max_pause).pause(self._refusals)
             self._pace = max(SLOWEST_PACE, self._pace / 2)
 
     def grant(self, lease: float | None, live_limit: float | None) -> None:

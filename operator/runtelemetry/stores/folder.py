@@ -5,7 +5,7 @@ import io
 import os
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -13,7 +13,7 @@ import msgspec
 
 from runtelemetry.errors import ConflictError, DeniedError, MissingError, ServiceError
 from runtelemetry.stores.base import NO_METADATA, Metadata, Stored, carry_on
-from runtelemetry.stores.layout import OURS, Staging
+from runtelemetry.stores.layout import OURS, Staging, digest
 from runtelemetry.stores.span import Span
 
 
@@ -41,6 +41,7 @@ class FolderStore:
         self._root = root
         self._staging_key = staging.key
         self._staging = (root / staging.key("")).parent
+        self._drafts = self._staging / "drafts"  # Apart from the labels, so that finding a draft is quick.
 
     def url(self, key: str = "") -> str:
         return f"file://{self._root / key}"
@@ -60,11 +61,11 @@ class FolderStore:
         create_only: bool = False,
         check: Callable[[], None] = carry_on,
     ) -> Stored:
-        path, draft = self._path(key), self._aside(key, f"draft-{secrets.token_hex(8)}")
+        path, draft = self._path(key), self._drafts / f"{digest(key)}.{secrets.token_hex(8)}"
         try:
             for block in Span(file, 0, size, check).blocks() if size else (b"",):
                 with _translated():  # not around the read: what `check` raises is the caller's own
-                    self._staging.mkdir(parents=True, exist_ok=True)
+                    self._drafts.mkdir(parents=True, exist_ok=True)
                     with draft.open("ab") as out:
                         out.write(block)
             check()
@@ -90,7 +91,7 @@ class FolderStore:
 
     def list(self, prefix: str = "") -> Iterator[Stored]:
         with _translated():
-            keys = sorted(self._keys(self._path(prefix.rpartition("/")[0]), prefix))
+            keys = sorted(self._keys("".join(prefix.rpartition("/")[:2]), prefix))
             return iter([self._stored(key, NO_METADATA) for key in keys])
 
     def delete(self, key: str) -> None:
@@ -114,7 +115,7 @@ class FolderStore:
 
     def tidy(self, key: str) -> None:
         with _translated():
-            for draft in self._staging.glob(self._aside(key, "draft-*").name):
+            for draft in self._drafts.glob(f"{digest(key)}.*"):
                 draft.unlink(missing_ok=True)
 
     def notes(self) -> tuple[str, ...]:
@@ -137,13 +138,14 @@ class FolderStore:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 yield
 
-    def _keys(self, folder: Path, prefix: str) -> Iterator[str]:
-        if folder.parts[-2:] == (OURS, self._staging.name) or not folder.is_dir():
+    def _keys(self, folder: str, prefix: str) -> Iterator[str]:
+        """`folder` is a key with a slash at its end, or empty."""
+        if f"/{folder}".endswith(f"/{OURS}/{self._staging.name}/"):
             return
-        for path in folder.iterdir():
-            key = path.relative_to(self._root).as_posix()
-            if key.startswith(prefix):
-                yield from self._keys(path, prefix) if path.is_dir() else (key,)
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._path(folder)) as entries:
+            for entry in list(entries):
+                if (key := folder + entry.name).startswith(prefix):
+                    yield from self._keys(f"{key}/", prefix) if entry.is_dir() else (key,)
 
     def _stored(self, key: str, metadata: Metadata) -> Stored:
         status = self._path(key).stat()

@@ -48,9 +48,8 @@ def console_folder(storage: Storage, identity: Identity) -> str:
     return join(own_folder(storage, identity), "console")
 
 
-def console_key(storage: Storage, identity: Identity, container: str, number: int) -> str:
-    """One piece of a container's archive. Pieces sort in the order of their numbers."""
-    return join(console_folder(storage, identity), not_events(container), f"{number:010d}.log")
+def console_keys(storage: Storage, identity: Identity, container: str) -> "Numbered":
+    return Numbered(join(console_folder(storage, identity), not_events(container)), "", 10, ".log")
 
 
 def not_events(name: str) -> str:
@@ -58,17 +57,29 @@ def not_events(name: str) -> str:
     return name.replace("tfevents", "tf-events")
 
 
-def events_prefix(run_folder: str) -> str:
-    return join(run_folder, _EVENTS_NAME)
+def events_keys(run_folder: str) -> "Numbered":
+    return Numbered(run_folder, _EVENTS_NAME, 16)
 
 
-def events_key(run_folder: str, number: int) -> str:
-    return f"{events_prefix(run_folder)}{number:016d}"
+@dataclass(frozen=True)
+class Numbered:
+    """The keys of a stream's objects, which sort in the order of their numbers."""
 
+    folder: str
+    stem: str
+    digits: int
+    ending: str = ""
 
-def events_number(run_folder: str, key: str) -> int | None:
-    digits = key.removeprefix(events_prefix(run_folder))
-    return int(digits) if digits.isdecimal() and key == events_key(run_folder, int(digits)) else None
+    @property
+    def prefix(self) -> str:
+        return join(self.folder, self.stem)
+
+    def key(self, number: int) -> str:
+        return f"{self.prefix}{number:0{self.digits}d}{self.ending}"
+
+    def number(self, key: str) -> int | None:
+        digits = key.removeprefix(self.prefix).removesuffix(self.ending)
+        return int(digits) if digits.isdecimal() and key == self.key(int(digits)) else None
 
 
 @dataclass(frozen=True)

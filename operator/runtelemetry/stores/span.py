@@ -9,9 +9,10 @@ from typing import IO
 import google_crc32c
 
 from runtelemetry.errors import ServiceError
-from runtelemetry.stores.base import carry_on
+from runtelemetry.stores.base import Store, carry_on
 
 BLOCK_BYTES = 256 * 1024
+_READ_AHEAD_BYTES = 4 * 2**20
 
 
 class Span(io.RawIOBase):
@@ -64,3 +65,21 @@ def crc32c(body: bytes | Span) -> str:
     for block in (body,) if isinstance(body, bytes) else body.blocks():
         checksum = google_crc32c.extend(checksum, block)
     return base64.b64encode(checksum.to_bytes(4)).decode()
+
+
+class StoredSpan(Span):
+    """The first `size` bytes of an object, fetched in blocks so that a copy of it needs little memory."""
+
+    def __init__(self, store: Store, key: str, size: int) -> None:
+        super().__init__(io.BytesIO(), 0, size)
+        self._store, self._key = store, key
+        self._block_at, self._block = 0, b""
+
+    def fetch(self, position: int, size: int) -> bytes:
+        end = min(position + size, len(self))
+        return self._store.get(self._key, position, end) if position < end else b""
+
+    def read_at(self, position: int, size: int) -> bytes:
+        if not 0 <= position - self._block_at <= len(self._block) - size:
+            self._block_at, self._block = position, self.fetch(position, max(size, _READ_AHEAD_BYTES))
+        return self._block[position - self._block_at : position - self._block_at + size]

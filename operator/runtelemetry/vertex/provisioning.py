@@ -13,7 +13,7 @@ from typing import Any
 import grpc
 
 from runtelemetry.contract import Wire
-from runtelemetry.google_api import CredentialsError, Failure, describe, failure_of
+from runtelemetry.google_api import CredentialsError, describe, is_passing
 from runtelemetry.vertex import ids
 from runtelemetry.vertex.api import Api, pages
 from runtelemetry.vertex.sdk import message
@@ -183,7 +183,7 @@ class Instances:
         try:
             operation = self._call("CreateTensorboard", parent=self._location, tensorboard=instance)
         except grpc.RpcError as error:
-            if failure_of(error) is not Failure.RETRY:  # refused for certain, so there is nothing to wait for
+            if not is_passing(error):  # refused for certain, so there is nothing to wait for
                 save(Progress())
             raise
         save(requested := Progress(operation=operation.name))
@@ -264,7 +264,7 @@ class Instances:
         if isinstance(error, CredentialsError):
             return Outcome(False, "NoCredentials", f"Cannot call Vertex AI: {error}.", progress)
         reason, remedy = _diagnose(error, self._project, self._region)
-        retry = RETRY_SECONDS if failure_of(error) is Failure.RETRY else RECHECK_SECONDS
+        retry = RETRY_SECONDS if is_passing(error) else RECHECK_SECONDS
         return Outcome(False, reason, f"{remedy} Google said: {describe(error)}", progress, retry)
 
 
@@ -298,6 +298,6 @@ def _diagnose(error: grpc.RpcError, project: str, region: str) -> tuple[str, str
         )
     if code is grpc.StatusCode.RESOURCE_EXHAUSTED:
         return "QuotaExhausted", f"Raise the Vertex AI quota of {project} in {region}, or use less of it."
-    if failure_of(error) is Failure.RETRY:
+    if is_passing(error):
         return "Unavailable", "Vertex AI did not answer; trying again."
     return "Refused", "Check vertex.project and vertex.region."

@@ -11,10 +11,10 @@ from pathlib import Path
 import msgspec
 
 from runtelemetry import logs
-from runtelemetry.agent.redaction import describe
-from runtelemetry.agent.shortening import shortened_to
-from runtelemetry.agent.supervisor import Agent
+from runtelemetry.agent.pipeline.redaction import describe
+from runtelemetry.agent.process.agent import Agent
 from runtelemetry.contract import names
+from runtelemetry.contract.arithmetic import shortened_to
 from runtelemetry.contract.record import RECORD_VERSION, DeliveryRecord, SinkRecord
 from runtelemetry.contract.settings import Identity, from_environment
 
@@ -38,7 +38,7 @@ def serve(
     _share_one_heap()
     try:
         settings = from_environment(environment)
-        agent = Agent(settings, resume=True)
+        agent = Agent(settings)
         agent.start()
     except Exception as error:
         log.error("Nothing will be sent, because the agent could not start: %s", describe(error))

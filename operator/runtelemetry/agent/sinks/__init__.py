@@ -1,1 +1,1 @@
-"""The destinations. Each module has `create(context) -> Sink`."""
+"""The destinations. Each has a module with `create(context) -> Job`."""

@@ -1,1 +1,1 @@
-"""What the trainer wrote: finding the files, and reading their records."""
+"""Readers that turn what follows a position in a file into chunks of records."""

@@ -17,8 +17,8 @@ from typing import NoReturn
 import msgspec
 from msgspec.structs import replace
 
-from runtelemetry.agent.redaction import describe
-from runtelemetry.agent.supervisor import Agent
+from runtelemetry.agent.pipeline.redaction import describe
+from runtelemetry.agent.process.agent import Agent
 from runtelemetry.cli.local import summary
 from runtelemetry.cli.local.settings import UsageError
 from runtelemetry.contract import names
@@ -41,14 +41,14 @@ _SPOOL = "trainer"
 class _Session:
     def __init__(self, settings: Settings) -> None:
         self.settings = _with_own_state(settings)
-        self.agent = Agent(self.settings, resume=True)
-        self._before = self.agent.record()
+        self.agent = Agent(self.settings)
 
     def finish(self) -> DeliveryRecord:
-        """The last flush. The record that it returns counts only what this command did."""
+        """The last flush. Its record counts what this command did, and the losses that are news."""
+        news = self.agent.reporting.news
         with summary.progress_bar() as show:
-            record = self.agent.drain(lambda record: show(summary.since(self._before, record)))
-        return summary.since(self._before, record)
+            record = self.agent.drain(lambda record: show(news(record)))
+        return news(record)
 
 
 def sync(settings: Settings, follow: bool) -> NoReturn:
@@ -61,7 +61,8 @@ def sync(settings: Settings, follow: bool) -> NoReturn:
         signal.sigwait(_ENDING)
     _on_signals(_ENDING, lambda *_: session.agent.give_up())
     record = session.finish()
-    print(*summary.lines(record), sep="\n")
+    print(*summary.lines(record), sep="\n", flush=True)
+    session.agent.reporting.mark_reported()
     _exit(0 if summary.is_whole(record) else 1)
 
 

@@ -4,16 +4,9 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from msgspec.structs import replace
 from rich.filesize import decimal
 
-from runtelemetry.contract.record import DeliveryRecord, Omission, SinkRecord
-
-
-def since(before: DeliveryRecord, record: DeliveryRecord) -> DeliveryRecord:
-    """Without what earlier commands on the same run have counted."""
-    sinks = {name: _sink_since(before.sinks[name], sink) for name, sink in record.sinks.items()}
-    return replace(record, sinks=sinks)
+from runtelemetry.contract.record import DeliveryRecord, SinkRecord
 
 
 def is_whole(record: DeliveryRecord) -> bool:
@@ -83,24 +76,3 @@ def _with_examples(text: str, examples: tuple[str, ...]) -> str:
 def _plain(text: str) -> str:
     """A file's name must not be able to steer the terminal."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
-def _sink_since(before: SinkRecord, sink: SinkRecord) -> SinkRecord:
-    return replace(
-        sink,
-        sent_items=sink.sent_items - before.sent_items,
-        sent_bytes=sink.sent_bytes - before.sent_bytes,
-        dropped=_omissions_since(before.dropped, sink.dropped),
-        skipped=_omissions_since(before.skipped, sink.skipped),
-        last_error=sink.last_error if sink.errors > before.errors or sink.state == "failing" else "",
-    )
-
-
-def _omissions_since(before: tuple[Omission, ...], now: tuple[Omission, ...]) -> tuple[Omission, ...]:
-    earlier = {each.reason: each for each in before}
-    pairs = ((each, earlier.get(each.reason, Omission("", 0))) for each in now)
-    return tuple(
-        replace(new, count=new.count - old.count, bytes=new.bytes - old.bytes)
-        for new, old in pairs
-        if new.count > old.count
-    )

@@ -1,8 +1,5 @@
 """Every watched file that is not an event file, as an object of its own in the bucket."""
 
-from runtelemetry.agent.context import Context, Sink
-from runtelemetry.agent.sinks.artifacts.sink import ArtifactsSink
+from runtelemetry.agent.sinks.artifacts.sink import Artifacts as create  # noqa: N813
 
-
-def create(context: Context) -> Sink:
-    return ArtifactsSink(context)
+__all__ = ["create"]

@@ -5,7 +5,7 @@ import posixpath
 import re
 from urllib.parse import quote
 
-from runtelemetry.agent.sources.files import WatchedFile
+from runtelemetry.agent.discovery.files import WatchedFile
 from runtelemetry.contract.settings import Identity, Storage
 from runtelemetry.stores import layout
 from runtelemetry.templates import FilePattern, identity_fields, remote_name
@@ -28,9 +28,9 @@ class Names:
         return _storable(posixpath.join(self.folder, file.name))
 
 
-def owner(file: WatchedFile, identity: Identity) -> str:
+def owner(name: str, identity: Identity) -> str:
     """Stands for this file in this pod, and for no other."""
-    return digest(identity.namespace, identity.pod, identity.pod_uid, identity.attempt, file.name)
+    return digest(identity.namespace, identity.pod, identity.pod_uid, identity.attempt, name)
 
 
 def marked(key: str, mark: str) -> str:

@@ -1,148 +1,215 @@
-"""Puts one file in the store, and never over an object that belongs to another file or another pod."""
+"""Puts one file in the store, and destroys neither another file's object nor a line that was delivered."""
 
-import time
 from contextlib import suppress
 from functools import cached_property
 from typing import IO, cast
 
-from msgspec.structs import replace
+import msgspec
+from google_crc32c import extend
 
-from runtelemetry.agent.omissions import printable
-from runtelemetry.agent.sinks.artifacts import timing
-from runtelemetry.agent.sinks.artifacts.ledger import Sent
+from runtelemetry.agent.pipeline.context import Context
+from runtelemetry.agent.pipeline.redaction import printable
 from runtelemetry.agent.sinks.artifacts.naming import digest, marked, owner
 from runtelemetry.agent.sinks.artifacts.source import Source
-from runtelemetry.agent.tally import Tally
-from runtelemetry.contract.settings import Identity, Storage
-from runtelemetry.errors import ConflictError, DeniedError, UnsupportedError
+from runtelemetry.errors import ConflictError, DeniedError
 from runtelemetry.stores import Metadata, Store, Stored, pod_store
+from runtelemetry.stores.growing import Appender
+from runtelemetry.stores.span import StoredSpan
 
-# A store refuses a taken name only after the last byte, so for a file this large we ask first.
-LARGE_BYTES = 8 * 2**20
+LARGE_BYTES = 8 * 2**20  # A store refuses a taken name only after the last byte, so for more we ask first.
 
-_OWNER, _VERSION = "owner", "version"
+# An object's metadata says whose it is, which version it holds, and which version it began as.
+_OWNER, _VERSION, _FIRST, _CHECKSUM = "owner", "version", "first", "checksum"
 _NO_APPENDS = (
     "This store does not let us append, so a growing file is sent whole each time that it has grown by half."
 )
 
 
+class Upload(msgspec.Struct, frozen=True, array_like=True):
+    """What the store holds of a file."""
+
+    key: str
+    size: int
+    tag: str
+    store_version: str
+    metadata: dict[str, str]
+    name: bytes = b""  # The name that the file had when its object was made.
+    wanted: str = ""  # The key that the rules gave it.
+    first_at: float = 0
+    last_at: float = 0
+    grew: bool = False  # Whether the last change only added to the end.
+
+    @property
+    def stored(self) -> Stored:
+        return Stored(self.key, self.size, self.tag, self.metadata, self.store_version)
+
+
 class Uploader:
-    def __init__(self, storage: Storage, identity: Identity, tally: Tally) -> None:
-        self._storage, self._identity, self._tally = storage, identity, tally
-        self._appends = True
+    def __init__(self, context: Context) -> None:
+        self._context, self._identity = context, context.settings.identity
         self._met_conflict = False
-        self._appended_at: dict[str, float] = {}
         self._told: set[str] = set()
 
     @cached_property
-    def _store(self) -> Store:
-        """Opened with the first file, so that a pod with none imports no SDK."""
-        return pod_store(self._storage, self._identity)
+    def store(self) -> Store:
+        """It is opened with the first file, so that a pod with none imports no SDK."""
+        assert self._context.settings.storage
+        return pod_store(self._context.settings.storage, self._identity)
 
-    @property
-    def growth_share(self) -> float:
-        """By how much a file must grow before an update is worth its cost here."""
-        if not self._appends:
-            return timing.SHARE_IF_SENT_WHOLE
-        return timing.SHARE_IF_VERSIONS_ARE_KEPT if self._store.keeps_overwritten() else 0
+    @cached_property
+    def appender(self) -> Appender:
+        return Appender(self.store, self._context.clock.now)
 
-    def send(self, source: Source, wanted: str, earlier: Sent | None) -> Sent:
-        if earlier is None or earlier.owner != owner(source.file, self._identity):
-            # Before the upload, so that a rewrite in between can only make the checksum fail to match.
-            checksum = source.checksum(0, source.size) if timing.holds_lines(source.file) else None
-            return replace(self._create(source, wanted), checksum=checksum)
-        kept = min(earlier.size, source.size)
-        start = source.checksum(0, kept)
-        checksum = source.checksum(kept, source.size, start)
-        grew = (kept, start) == (earlier.size, earlier.checksum)
-        if grew and kept == source.size:  # only touched
-            return replace(earlier, version=source.version)
-        sent = (self._append(source, earlier) if grew else None) or self._overwrite(
-            source, earlier.key, wanted
-        )
-        return replace(sent, first_at=earlier.first_at, checksum=checksum, grew=grew)
+    def send(self, source: Source, wanted: str, earlier: Upload | None, displaced: bool) -> Upload:
+        """A file is `displaced` if another now has the name under which it was first sent."""
+        name = earlier.name.decode(errors="surrogateescape") if earlier and displaced else source.file.name
+        stamp = {_OWNER: owner(name, self._identity), _VERSION: _version(source)}
+        stamp[_FIRST] = stamp[_VERSION]
+        if earlier and earlier.metadata.get(_OWNER) != stamp[_OWNER]:
+            earlier = None
+        if earlier or source.file.grows:
+            # Taken before the upload, so that a rewrite in between can only make the checksum fail to match.
+            stamp[_CHECKSUM] = str(source.checksum(0, source.size))
+        grew = earlier is not None and self._begins_with(source, earlier.stored, may_fetch=False)
+        if earlier is None:
+            stored = self._create(source, wanted, stamp, keep_lines=source.file.grows)
+        elif grew:
+            stored = self._continue(source, earlier, stamp, displaced)
+        elif source.file.grows or earlier.grew:
+            stored = self._create(source, wanted, stamp, keep_lines=True)
+        else:
+            stored = self._overwrite(source, earlier.key, wanted, stamp)
+        now = self._context.clock.wall()
+        facts = stored.key, stored.size, stored.tag, stored.version, dict(stored.metadata)
+        first_at, wanted = (earlier.first_at, earlier.wanted) if earlier else (now, wanted)
+        return Upload(*facts, name.encode(errors="surrogateescape"), wanted, first_at, now, grew)
 
-    def tidy(self, idle_seconds: float) -> None:
-        """A store may keep megabytes of staging for each object that grows."""
-        for key, appended_at in list(self._appended_at.items()):
-            if time.monotonic() - appended_at >= idle_seconds:
-                del self._appended_at[key]
-                self._store.tidy(key)
+    def _continue(self, source: Source, earlier: Upload, stamp: dict[str, str], displaced: bool) -> Stored:
+        aside = marked(earlier.wanted, _first(earlier.stored))
+        if displaced and earlier.key != aside and source.size > earlier.size:
+            # The successor keeps our object under this same name, so either may come first.
+            return self._overwrite(source, aside, aside, stamp | {_FIRST: _first(earlier.stored)})
+        try:
+            return self._extend(source, earlier.stored, earlier.wanted, stamp)
+        except ConflictError:  # A reply was lost, or the object is gone.
+            self._met_conflict = True
+            return self._create(source, aside if displaced else earlier.wanted, stamp, keep_lines=True)
 
-    def _create(self, source: Source, key: str) -> Sent:
+    def _create(self, source: Source, wanted: str, stamp: Metadata, keep_lines: bool) -> Stored:
         """One request for a new small file. The store's own condition settles a race between pods."""
-        found = self._look(key) if self._met_conflict or source.size > LARGE_BYTES else None
-        if found is None:
+        for key in (wanted, marked(wanted, stamp[_OWNER])):
+            found = self._look(key) if self._met_conflict or source.size > LARGE_BYTES else None
             try:
-                return self._upload(source, key, create_only=True)
+                stored = None if found else self._upload(source, key, stamp, create_only=True)
             except ConflictError:
                 self._met_conflict = True
-                found = self._look(key)
-        if found and found.metadata.get(_VERSION) == source.version:
-            self._tally.sent()
-            return _as_sent(found, source)
-        ours = owner(source.file, self._identity)
-        if found and found.metadata.get(_OWNER) == ours:
-            return self._overwrite(source, key, key)
-        sent = self._overwrite(source, marked(key, ours), key)
-        self._tell_of_other_name("was taken by another file or pod", key, sent)
-        return sent
-
-    def _overwrite(self, source: Source, key: str, wanted: str) -> Sent:
-        try:
-            return self._upload(source, key, create_only=False)
-        except DeniedError:  # on GCS, the right to create does not include the right to replace
-            fresh = marked(wanted, digest(owner(source.file, self._identity), source.version))
-            try:
-                sent = self._upload(source, fresh, create_only=True)
-            except ConflictError:  # nobody else has this name, so a reply was lost
-                sent = _as_sent(Stored(fresh, source.size, "", self._stamp(source)), source)
-            self._tell_of_other_name("may not be replaced", wanted, sent)
-            return sent
-
-    def _append(self, source: Source, earlier: Sent) -> Sent | None:
-        """None if the whole file must go instead."""
-        if not self._appends or not earlier.size:
-            return None
-        current = Stored(earlier.key, earlier.size, earlier.tag, version=earlier.store_version)
-        tail = source.span(earlier.size, source.size)
-        try:
-            stored = self._store.append(current, cast(IO[bytes], tail), len(tail), self._stamp(source))
-        except ConflictError:
-            return None
-        except (DeniedError, UnsupportedError):
-            self._appends = False
-            self._tally.note(_NO_APPENDS)
-            return None
-        self._appended_at[stored.key] = time.monotonic()
-        self._tally.sent(size=len(tail))
-        return _as_sent(stored, source)
-
-    def _upload(self, source: Source, key: str, create_only: bool) -> Sent:
-        stamp = self._stamp(source)
-        stored = self._store.upload(
-            key, source.stream, source.size, metadata=stamp, create_only=create_only, check=source.check
+                stored, found = None, self._look(key)
+            if found and found.metadata.get(_VERSION) == stamp[_VERSION]:
+                self._context.ledger.sent()
+                return found
+            if found and found.metadata.get(_OWNER) == stamp[_OWNER]:
+                stored = self._replace(source, found, wanted, stamp, keep_lines)
+            if stored:
+                if key != wanted:
+                    self._tell_of_other_name("was taken by another file or pod", wanted, key)
+                return stored
+        # We may not look at what is there, and only we write to the marked name.
+        return (
+            self._beside(source, wanted, stamp) if keep_lines else self._overwrite(source, key, wanted, stamp)
         )
-        self._tally.sent(1, source.size)
-        return _as_sent(stored, source)
+
+    def _replace(
+        self, source: Source, found: Stored, wanted: str, stamp: Metadata, keep_lines: bool
+    ) -> Stored:
+        """The object is of an earlier version of this file, which we do not remember."""
+        if keep_lines and self._begins_with(source, found, may_fetch=True):
+            try:
+                return self._extend(source, found, wanted, stamp)
+            except ConflictError:
+                if self.appender.can_append:
+                    raise
+        elif keep_lines and self._look(aside := marked(wanted, _first(found))) is None:
+            copy = cast(IO[bytes], StoredSpan(self.store, found.key, found.size))
+            with suppress(ConflictError):
+                self.store.upload(aside, copy, found.size, metadata=found.metadata, create_only=True)
+            self._tell_of_other_name("got other content", wanted, aside, "what it held before")
+        return self._overwrite(source, found.key, wanted, stamp)
+
+    def _extend(self, source: Source, current: Stored, wanted: str, stamp: Metadata) -> Stored:
+        if source.size == current.size:  # The file was only touched.
+            return current
+        stamp = {**stamp, _FIRST: _first(current)}
+        refusal = None
+        if self.appender.can_append and current.size:
+            tail = source.span(current.size, source.size)
+            try:
+                grown = self.appender.append(current, cast(IO[bytes], tail), len(tail), stamp)
+            except (
+                DeniedError
+            ) as error:  # We may not even look, so the whole file's fate tells what that means.
+                refusal = error
+            else:
+                self._context.ledger.sent(size=len(tail))
+                return grown
+        stored = self._overwrite(source, current.key, wanted, stamp)
+        if refusal:
+            self.appender.refuse(refusal)
+        if not self.appender.can_append:
+            self._context.ledger.note(_NO_APPENDS)
+        return stored
+
+    def _overwrite(self, source: Source, key: str, wanted: str, stamp: Metadata) -> Stored:
+        try:
+            return self._upload(source, key, stamp, create_only=False)
+        except DeniedError:  # On GCS, the right to create does not include the right to replace.
+            return self._beside(source, wanted, stamp)
+
+    def _beside(self, source: Source, wanted: str, stamp: Metadata) -> Stored:
+        key = marked(wanted, digest(stamp[_OWNER], stamp[_VERSION]))
+        try:
+            stored = self._upload(source, key, stamp, create_only=True)
+        except ConflictError:  # Nobody else has this name, so a reply was lost.
+            stored = Stored(key, source.size, "", stamp)
+        self._tell_of_other_name("may not be replaced", wanted, key)
+        return stored
+
+    def _upload(self, source: Source, key: str, stamp: Metadata, create_only: bool) -> Stored:
+        stream = source.content.stream
+        stored = self.store.upload(
+            key, stream, source.size, metadata=stamp, create_only=create_only, check=source.check
+        )
+        self._context.ledger.sent(1, source.size)
+        return stored
+
+    def _begins_with(self, source: Source, stored: Stored, may_fetch: bool) -> bool:
+        checksum = stored.metadata.get(_CHECKSUM)
+        if stored.size > source.size or not (checksum or may_fetch):
+            return False
+        if checksum is None:
+            fetched = 0
+            for block in StoredSpan(self.store, stored.key, stored.size).blocks():
+                fetched = extend(fetched, block)
+            checksum = str(fetched)
+        return checksum == str(source.checksum(0, stored.size))
 
     def _look(self, key: str) -> Stored | None:
-        with suppress(DeniedError):  # write-only credentials
-            return self._store.head(key)
+        with suppress(DeniedError):  # The credentials may be write-only.
+            return self.store.head(key)
         return None
 
-    def _stamp(self, source: Source) -> Metadata:
-        return {_OWNER: owner(source.file, self._identity), _VERSION: source.version}
-
-    def _tell_of_other_name(self, why: str, wanted: str, sent: Sent) -> None:
+    def _tell_of_other_name(self, why: str, wanted: str, key: str, what: str = "the file") -> None:
         if why not in self._told:
             self._told.add(why)
-            self._tally.note(
-                f"The name {printable(wanted)} {why}, so the file is at {printable(sent.key)}."
+            self._context.ledger.note(
+                f"The name {printable(wanted)} {why}, so {what} is at {printable(key)}."
                 " Any other such file is marked with ~ in the same way."
             )
 
 
-def _as_sent(stored: Stored, source: Source) -> Sent:
-    now, sender = time.time(), stored.metadata.get(_OWNER, "")
-    return Sent(stored.key, sender, source.version, source.size, stored.tag, stored.version, now, now)
+def _version(source: Source) -> str:
+    """Objects carry this, so a replacement pod on the same volume knows them for its own files."""
+    return digest(source.file.name, source.file.inode, source.file.modified_ns, source.size)
+
+
+def _first(stored: Stored) -> str:
+    return stored.metadata.get(_FIRST) or stored.metadata.get(_VERSION, "")

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from google.protobuf.struct_pb2 import Value
 
-from runtelemetry.agent.sinks.cloud_logging import lines
+from runtelemetry.agent.processors import log_lines as lines
 from runtelemetry.contract.settings import Settings
 from runtelemetry.google_api import message_class
 
@@ -26,16 +26,17 @@ _MAX_LOG_ID = 511
 
 
 class Entry(NamedTuple):
-    priority: int  # its severity, plus one for a record that goodput needs
+    priority: int  # Its severity, plus one for a record that goodput needs.
     step: int | None
-    encoded: bytes  # a LogEntry
+    size: int  # The bytes of the trainer's file that it stands for.
+    encoded: bytes  # A LogEntry.
 
 
 Form = Literal["json", "text", "cut"]
 
 
 def make_entry(
-    origin: bytes, insert_id: str, moment: float, text: str, fields: lines.Fields | None
+    origin: bytes, insert_id: str, moment: float, text: str, fields: lines.Fields | None, size: int = 0
 ) -> tuple[Entry, Form]:
     """A JSON payload where the service can hold one, else the line as text, cut to fit if need be."""
     known = fields or {}
@@ -50,7 +51,7 @@ def make_entry(
         whole = text.encode()
         entry.text_payload = whole[:MAX_TEXT_BYTES].decode(errors="ignore")
         encoded, form = entry.SerializeToString(), "text" if len(whole) <= MAX_TEXT_BYTES else "cut"
-    return Entry(severity + lines.counts_for_goodput(known), lines.step_of(known), encoded), form
+    return Entry(severity + lines.counts_for_goodput(known), lines.step_of(known), size, encoded), form
 
 
 def _with_fields(entry: Any, fields: lines.Fields) -> bytes | None:

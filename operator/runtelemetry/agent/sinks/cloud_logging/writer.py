@@ -12,48 +12,37 @@ from runtelemetry.agent.sinks.cloud_logging import entries
 from runtelemetry.agent.sinks.cloud_logging.entries import Entry
 from runtelemetry.contract import names
 from runtelemetry.contract.settings import Settings
-from runtelemetry.google_api import Failure
+from runtelemetry.errors import RejectedError, ServiceError
 
 _TIMEOUT_SECONDS = 20
+_GRANT = "the pod's identity needs roles/logging.logWriter in cloudLogging.project"
 _INVALID_ARGUMENT = grpc.StatusCode.INVALID_ARGUMENT.value[0]
-
-
-class WriteError(Exception):
-    """The entries are not to blame, and can be sent again."""
-
-    def __init__(self, error: grpc.RpcError) -> None:
-        self.failure = google_api.failure_of(error)
-        advice = {
-            Failure.DENIED: " (the pod's identity needs roles/logging.logWriter in cloudLogging.project)",
-            Failure.INVALID: " (check cloudLogging.project)",
-        }
-        super().__init__(google_api.describe(error) + advice.get(self.failure, ""))
 
 
 class Writer:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         channel = google_api.open_channel(names.LOGGING_ENDPOINT_VARIABLE, "logging.googleapis.com:443")
-        # Not the SDK's client, which copies each entry through Python wrappers and retries on its own clock.
+        # The SDK's client would copy each entry through Python wrappers, and retry on its own clock.
         self._call: Any = channel.unary_unary(
             "/google.logging.v2.LoggingServiceV2/WriteLogEntries", entries.WriteRequest.SerializeToString
         )
 
-    def write(self, batch: Sequence[Entry]) -> dict[int, str] | None:
-        """Why entries were refused for good, by index. None if the service did not say which."""
+    def write(self, batch: Sequence[Entry]) -> dict[int, str]:
+        """Why entries were refused for good, by index. It is a RejectedError if the service does not say which."""
         try:
             self._call(entries.make_request(self._settings, batch), timeout=_TIMEOUT_SECONDS)
         except grpc.RpcError as error:
-            faults = _faults(error)
-            if google_api.failure_of(error) is not Failure.INVALID or any(
-                fault.code != _INVALID_ARGUMENT for fault in faults.values()
-            ):
-                raise WriteError(error) from error
+            faults, ours = _faults(error), google_api.translate(error, _GRANT)
+            if not isinstance(ours, RejectedError):
+                raise ours from error
+            if any(fault.code != _INVALID_ARGUMENT for fault in faults.values()):
+                raise ServiceError(str(ours)) from error
             if len(faults) in (0, len(batch)):
                 self._check_destination()
-            if faults:
-                return {index: fault.message for index, fault in faults.items()}
-            return {0: google_api.describe(error)} if len(batch) == 1 else None
+            if not faults:
+                raise ours from error
+            return {index: fault.message for index, fault in faults.items()}
         return {}
 
     def _check_destination(self) -> None:
@@ -65,7 +54,9 @@ class Writer:
         try:
             self._call(request, timeout=_TIMEOUT_SECONDS)
         except grpc.RpcError as error:
-            raise WriteError(error) from error
+            ours = google_api.translate(error, _GRANT)
+            wrong_settings = isinstance(ours, RejectedError)
+            raise ServiceError(f"{ours} (check cloudLogging.project)") if wrong_settings else ours from error
 
 
 def _faults(error: Any) -> dict[int, Any]:

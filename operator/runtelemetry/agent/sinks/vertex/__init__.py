@@ -1,9 +1,5 @@
 """Streams event files and profiles to Vertex AI TensorBoard."""
 
-from runtelemetry.agent.context import Context, Sink
-from runtelemetry.agent.sinks.vertex.sink import VertexSink
+from runtelemetry.agent.sinks.vertex.sink import VertexSink as create  # noqa: N813
 
-
-def create(context: Context) -> Sink:
-    assert context.settings.vertex
-    return VertexSink(context, context.settings.vertex)
+__all__ = ["create"]

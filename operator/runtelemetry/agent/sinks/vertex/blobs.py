@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from runtelemetry.agent.context import Context
+from runtelemetry.agent.pipeline.context import Context
 from runtelemetry.agent.sinks.vertex.catalog import Catalog
 from runtelemetry.agent.sinks.vertex.points import Blob, Series
 from runtelemetry.errors import DeniedError, MissingError
@@ -23,7 +23,7 @@ class Blobs:
         """The series with ids in place of its blobs. None if that is denied: scalars must not wait."""
         prefix = self._catalog.blob_prefix
         if not prefix:
-            self._context.tally.note("This instance has no bucket for blobs. Create a new instance.")
+            self._context.ledger.note("This instance has no bucket for blobs. Create a new instance.")
             return None
         store = self._store = self._store or open_store(f"gs://{prefix}")
         *_, instance, _, experiment = self._catalog.experiment.split("/")
@@ -33,7 +33,7 @@ class Blobs:
         def store_one(blob: Blob) -> str | None:
             self._context.stop.check()
             stored = blob.store_at(store, f"{folder}/{blob.id}")
-            self._context.tally.progressed()
+            self._context.ledger.progressed()
             return blob.id if stored else None
 
         distinct = {blob.id: blob for _, blobs in series.points.values() for blob in blobs}
@@ -41,7 +41,7 @@ class Blobs:
             with ThreadPoolExecutor(UPLOADS_AT_ONCE) as threads:
                 stored = set(threads.map(store_one, distinct.values()))
         except (DeniedError, MissingError):
-            self._context.tally.note(
+            self._context.ledger.note(
                 f"Images, graphs and profiles need roles/storage.objectUser on gs://{prefix}."
             )
             return None

@@ -5,8 +5,10 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
-from runtelemetry.agent.sinks.vertex.calls import Calls, DuplicateError, RejectedError, VertexError
+from runtelemetry.agent.pipeline.halving import send_by_halves
+from runtelemetry.agent.sinks.vertex.calls import Calls
 from runtelemetry.agent.sinks.vertex.points import Series
+from runtelemetry.errors import ConflictError, RejectedError, ServiceError
 from runtelemetry.vertex import ids
 from runtelemetry.vertex.api import pages
 
@@ -17,7 +19,7 @@ T = TypeVar("T")
 
 
 class Catalog:
-    """What one instance is known to hold. After a GoneError, make a new one."""
+    """What one instance is known to hold. After a MissingError, make a new one."""
 
     def __init__(self, calls: Calls, instance: str, experiment: str) -> None:
         self._calls = calls
@@ -25,7 +27,7 @@ class Catalog:
         self.experiment = f"{instance}/experiments/{ids.resource_id(experiment)}"
         self.runs: dict[str, str] = {}  # full names, by display name
         self._series: dict[tuple[str, str], tuple[str, int] | None] = {}  # id and value type; None if refused
-        with suppress(DuplicateError):
+        with suppress(ConflictError):
             calls.call(
                 "CreateTensorboardExperiment",
                 parent=instance,
@@ -41,7 +43,7 @@ class Catalog:
         for runs in _batches(dict.fromkeys(each.run for each in series if each.run not in self.runs)):
             self._create_runs(runs)
         for batch in _batches(self._unknown(series)):
-            self._create_series(batch)
+            send_by_halves(batch, self._create_series, self._refuse)
 
     def series_id(self, series: Series) -> str | None:
         """None if Vertex AI refuses the series, or has one of that name that holds another type."""
@@ -60,7 +62,7 @@ class Catalog:
         ]
         try:
             self._calls.call("BatchCreateTensorboardRuns", parent=self.experiment, requests=requests)
-        except DuplicateError:
+        except ConflictError:
             # One that exists may have kept the others from being made.
             for run in runs if len(runs) > 1 else ():
                 self._create_runs([run])
@@ -74,21 +76,18 @@ class Catalog:
             reply = self._calls.call(
                 "BatchCreateTensorboardTimeSeries", parent=self.experiment, requests=requests
             )
-        except DuplicateError as error:
+        except ConflictError as error:
             for run in {self.runs[each.run] for each in series}:
                 for page in pages(self._calls.call, "ListTensorboardTimeSeries", run):
                     self._adopt(page.tensorboard_time_series)
             if len(self._unknown(series)) == len(series):
-                raise VertexError(f"a series is said to exist, but is not listed yet. {error}") from error
+                raise ServiceError(f"a series is said to exist, but is not listed yet. {error}") from error
             self._create_series(series)
-        except RejectedError:
-            if len(series) == 1:
-                self._series[self.runs[series[0].run], series[0].tag] = None
-            else:
-                self._create_series(series[: len(series) // 2])
-                self._create_series(series[len(series) // 2 :])
         else:
             self._adopt(reply.tensorboard_time_series)
+
+    def _refuse(self, series: Series, _: RejectedError) -> None:
+        self._series[self.runs[series.run], series.tag] = None
 
     def _request_for(self, series: Series) -> dict[str, Any]:
         resource = {

@@ -1,14 +1,13 @@
 """Which instance a pod writes to: the one it was told, or without a controller, one that it provisions."""
 
-import time
-
-from runtelemetry.agent.context import Context
-from runtelemetry.agent.sinks.vertex.calls import VertexError
+from runtelemetry.agent.pipeline.context import Context
 from runtelemetry.contract.settings import Vertex
+from runtelemetry.errors import ServiceError
 from runtelemetry.vertex import ids
 from runtelemetry.vertex.provisioning import POLL_SECONDS, Instances, Owner, Progress
 
-PATIENCE_SECONDS = 60  # waiting for longer than this is a failure, though the wait goes on
+PROVISIONING = "vertex/provisioning"
+PATIENCE_SECONDS = 60  # Waiting for longer than this is a failure, though the wait goes on.
 
 
 class InstanceFinder:
@@ -46,26 +45,27 @@ class InstanceFinder:
         self._instances = Instances(self._vertex.project, self._vertex.region)
 
     def _provision(self) -> str:
-        if time.monotonic() < self._next_look:
+        if self._context.clock.now() < self._next_look:
             return ""
-        settings, state = self._context.settings, self._context.state
+        settings, saved = self._context.settings, self._context.state.table(PROVISIONING, Progress)
         owner = Owner("", settings.identity.namespace, settings.resource)
 
         def save(progress: Progress) -> None:
-            state.save("provisioning", progress)
+            saved.put("", progress)
+            self._context.state.save()
 
-        outcome = self._instances.ensure(owner, state.load("provisioning", Progress) or Progress(), save)
+        outcome = self._instances.ensure(owner, saved.get() or Progress(), save)
         save(outcome.progress)
         if outcome.ready:
             self._provisioned = outcome.progress.tensorboard
         elif outcome.retry_seconds > 2 * POLL_SECONDS:
-            raise VertexError(outcome.message)
+            raise ServiceError(outcome.message)
         else:
-            self._next_look = time.monotonic() + outcome.retry_seconds
+            self._next_look = self._context.clock.now() + outcome.retry_seconds
         return self._provisioned
 
     def _keep_waiting(self) -> None:
-        self._waiting_since = self._waiting_since or time.monotonic()
-        if time.monotonic() - self._waiting_since > PATIENCE_SECONDS:
-            raise VertexError("there is no instance yet; in a cluster, see the VertexReady condition")
-        self._context.tally.progressed()
+        self._waiting_since = self._waiting_since or self._context.clock.now()
+        if self._context.clock.now() - self._waiting_since > PATIENCE_SECONDS:
+            raise ServiceError("there is no instance yet; in a cluster, see the VertexReady condition")
+        self._context.ledger.progressed()

@@ -3,15 +3,14 @@
 They have a quota of their own, and are written after the points so that a failure holds up nothing.
 """
 
-import time
 from collections import deque
 from typing import Any
 
 import grpc
 
+from runtelemetry.agent.pipeline.context import Context
 from runtelemetry.agent.sinks.vertex.catalog import Catalog
-from runtelemetry.agent.tally import Tally
-from runtelemetry.google_api import Failure, describe, failure_of
+from runtelemetry.google_api import describe, is_passing
 from runtelemetry.vertex import ids
 from runtelemetry.vertex.api import Api, request
 
@@ -24,8 +23,8 @@ _VERSION = "0.0.1"
 
 
 class Metadata:
-    def __init__(self, api: Api, catalog: Catalog, tally: Tally) -> None:
-        self._api, self._catalog, self._tally = api, catalog, tally
+    def __init__(self, api: Api, catalog: Catalog, context: Context) -> None:
+        self._api, self._catalog, self._ledger, self._now = api, catalog, context.ledger, context.clock.now
         instance, _, self._experiment_id = catalog.experiment.partition("/experiments/")
         self._location = instance.partition("/tensorboards/")[0]
         self._store = f"{self._location}/metadataStores/default"
@@ -46,21 +45,21 @@ class Metadata:
                 self._finished.add(run)
                 context = {"name": self._contexts[run], "metadata": {"_state": "COMPLETE"}}
                 self._add("UpdateContext", context=context, update_mask={"paths": ["metadata._state"]})
-        if time.monotonic() >= self._paused_until:
+        if self._now() >= self._paused_until:
             self._send_some()
         if finished and self._to_send:
-            self._tally.note("The Experiments page may lack some runs, or show them as still running.")
+            self._ledger.note("The Experiments page may lack some runs, or show them as still running.")
 
     def _send_some(self) -> None:
-        until, failures = time.monotonic() + SECONDS_AT_A_TIME, 0
-        while self._to_send and time.monotonic() < until:
+        until, failures = self._now() + SECONDS_AT_A_TIME, 0
+        while self._to_send and self._now() < until:
             try:
                 self._send(*self._to_send[0])
             except grpc.RpcError as error:
                 failures += 1
-                if failures == ATTEMPTS or failure_of(error) is not Failure.RETRY or time.monotonic() > until:
-                    self._paused_until = time.monotonic() + PAUSE_SECONDS
-                    self._tally.note(f"Runs may be missing from the Experiments page. {describe(error)}")
+                if failures == ATTEMPTS or not is_passing(error) or self._now() > until:
+                    self._paused_until = self._now() + PAUSE_SECONDS
+                    self._ledger.note(f"Runs may be missing from the Experiments page. {describe(error)}")
                     return
             else:
                 self._to_send.popleft()

@@ -9,8 +9,7 @@ import msgspec
 
 from runtelemetry.stores import Store
 
-MAX_POINTS = 5000  # in one request
-Timestamp = tuple[int, int]  # seconds and nanoseconds
+MAX_POINTS = 5000  # One request takes no more.
 
 
 class ValueType(enum.IntEnum):
@@ -40,17 +39,10 @@ class Series:
     run: str
     tag: str
     kind: Kind
-    # By step, so that a repeated step replaces the earlier one. A value is a float, a serialized tensor,
-    # or a list of Blobs.
-    points: dict[int, tuple[Timestamp, Any]] = field(default_factory=dict)
+    # A wall time and a value for each step, so that a repeated step replaces the earlier one. The value is a
+    # float, a serialized tensor, or a list of Blobs.
+    points: dict[int, tuple[float, Any]] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
         return f"{self.run}: {self.tag}"
-
-
-def timestamp(seconds: float) -> Timestamp:
-    if not 0 < seconds < 253_402_300_800:  # the year 10000
-        return 0, 0
-    nanos = round(seconds % 1 * 1e9)
-    return int(seconds), nanos if nanos < 1_000_000_000 else 999_999_999

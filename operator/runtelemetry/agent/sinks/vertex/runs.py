@@ -1,6 +1,6 @@
 """What a folder's run is called. Runs that differ in folder, rank or job never share a name."""
 
-from runtelemetry.agent.omissions import printable
+from runtelemetry.agent.pipeline.redaction import printable
 from runtelemetry.contract.settings import Identity
 from runtelemetry.templates import placeholders
 

@@ -3,133 +3,126 @@
 import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import groupby
 from typing import Any
 
-from runtelemetry.agent.context import Context
+from runtelemetry.agent.pipeline.context import Context
+from runtelemetry.agent.pipeline.halving import halves, send_by_halves
+from runtelemetry.agent.pipeline.ledger import omission
+from runtelemetry.agent.pipeline.stages import Receipt
 from runtelemetry.agent.sinks.vertex.blobs import Blobs
-from runtelemetry.agent.sinks.vertex.calls import Calls, RejectedError, TooLargeError
+from runtelemetry.agent.sinks.vertex.calls import Calls
 from runtelemetry.agent.sinks.vertex.catalog import Catalog
 from runtelemetry.agent.sinks.vertex.points import MAX_POINTS, Series, ValueType
+from runtelemetry.contract.reasons import Reason
+from runtelemetry.errors import RejectedError, TooLargeError
 from runtelemetry.vertex.api import request
 
-MAX_REQUEST_BYTES = 1024 * 1024  # Google states no limit; a refusal lowers this one
+MAX_REQUEST_BYTES = 1024 * 1024  # Google states no limit, and a refusal lowers this one.
 # After this many lone points in a row, it is the series that is refused. Finding each costs two requests.
 MAX_REJECTED_IN_A_ROW = 16
 _METHOD = "WriteTensorboardExperimentData"
+_YEAR_10000 = 253_402_300_800
 
-Part = list[Series]
-
-
-@dataclass
-class _Result:
-    """Tallied only once the whole batch is through, since a failure means that all of it is sent again."""
-
-    points: int = 0
-    size: int = 0
-    dropped: Counter[tuple[str, str]] = field(default_factory=Counter)  # by reason and series
-    rejected_in_a_row: Counter[str] = field(default_factory=Counter)
+_Point = tuple[Series, int]  # A series and one of its steps.
 
 
 class Writer:
     def __init__(self, calls: Calls, catalog: Catalog, context: Context) -> None:
-        self.catalog = catalog
-        self._calls = calls
+        self._calls, self._catalog, self._ledger = calls, catalog, context.ledger
         self._blobs = Blobs(catalog, context)
-        self._tally = context.tally
         self._max_bytes = MAX_REQUEST_BYTES
-        self._refused_values: set[str] = set()  # of "nan", "inf" and "-inf"
+        self._refused_values: set[str] = set()  # These are among "nan", "inf" and "-inf".
+        self._rejected_in_a_row: Counter[str] = Counter()
 
-    def write(self, batch: Part) -> None:
-        self.catalog.prepare(batch)
-        result = _Result()
-        parts = [[ready for each in batch if (ready := self._ready(each, result))]]
-        while parts:
-            if part := self._without_hopeless(parts.pop(), result):
-                parts += reversed(self._send(part, result))
-        for (reason, label), count in result.dropped.items():
-            self._tally.dropped(reason, label, count=count)
-        if result.points:
-            last_step = max(next(reversed(each.points)) for each in batch)
-            self._tally.sent(result.points, result.size, last_step)
+    def write(self, batch: list[Series], receipt: Receipt) -> None:
+        self._catalog.prepare(batch)
+        self._rejected_in_a_row.clear()
+        ready = [series for each in batch if (series := self._ready(each, receipt))]
+        points = [(series, step) for series in ready for step in series.points]
+        for start in range(0, len(points), MAX_POINTS):
+            send_by_halves(
+                points[start : start + MAX_POINTS],
+                lambda part: self._send(self._without_hopeless(part, receipt), receipt),
+                lambda point, error: self._give_up(point, error, receipt),
+                _split,
+            )
 
-    def _ready(self, series: Series, result: _Result) -> Series | None:
-        if self.catalog.series_id(series) is None:
-            result.dropped["rejected", series.label] += len(series.points)
-            return None
-        if series.kind.value_type is not ValueType.BLOB_SEQUENCE:
+    def _ready(self, series: Series, receipt: Receipt) -> Series | None:
+        if self._catalog.series_id(series) is None:
+            reason = Reason.REJECTED
+        elif series.kind.value_type is not ValueType.BLOB_SEQUENCE:
             return series
-        if not (uploaded := self._blobs.upload(series)):
-            result.dropped["no-blob-bucket", series.label] += len(series.points)
-        return uploaded
+        elif uploaded := self._blobs.upload(series):
+            return uploaded
+        else:
+            reason = Reason.NO_BLOB_BUCKET
+        receipt.lost.append(omission(reason, series.label, count=len(series.points)))
+        return None
 
-    def _without_hopeless(self, part: Part, result: _Result) -> Part:
-        hopeless = [each for each in part if result.rejected_in_a_row[each.label] >= MAX_REJECTED_IN_A_ROW]
-        part = [each for each in part if result.rejected_in_a_row[each.label] < MAX_REJECTED_IN_A_ROW]
-        if self._refused_values:
-            part, refused = _partition(part, lambda value: _oddity(value) in self._refused_values)
-            hopeless += refused
-        for each in hopeless:
-            result.dropped["rejected", each.label] += len(each.points)
+    def _without_hopeless(self, part: list[_Point], receipt: Receipt) -> list[_Point]:
+        def is_hopeless(point: _Point) -> bool:
+            rejections = self._rejected_in_a_row[point[0].label]
+            return rejections >= MAX_REJECTED_IN_A_ROW or _oddity(point) in self._refused_values
+
+        if self._refused_values or self._rejected_in_a_row:
+            receipt.lost += (
+                omission(Reason.REJECTED, series.label) for series, _ in filter(is_hopeless, part)
+            )
+            # The list is changed in place, so that these points are not in its halves to be counted again.
+            part[:] = [point for point in part if not is_hopeless(point)]
         return part
 
-    def _send(self, part: Part, result: _Result) -> list[Part]:
-        """Returns the smaller parts to try instead, if this one will not do."""
-        count = sum(len(each.points) for each in part)
-        if count > MAX_POINTS:
-            return _split(part, MAX_POINTS)
-        body = self._request(part)
-        size = body.ByteSize()
-        if size > self._max_bytes and count > 1:
-            return _split(part, count // 2)
-        try:
-            self._calls.send(_METHOD, body)
-        except RejectedError as error:
-            if count == 1:
-                self._give_up(part[0], error, result)
-                return []
-            if isinstance(error, TooLargeError):
-                self._max_bytes = size * 3 // 4
-            finite, others = _partition(part, _oddity)
-            return [finite, others] if finite and others else _split(part, count // 2)
-        result.points += count
-        result.size += size
-        for each in part:
-            del result.rejected_in_a_row[each.label]
-        return []
-
-    def _give_up(self, series: Series, error: RejectedError, result: _Result) -> None:
-        ((_, value),) = series.points.values()
-        if oddity := _oddity(value):
-            self._refused_values.add(oddity)
-        else:
-            result.rejected_in_a_row[series.label] += 1
-        result.dropped["rejected", series.label] += 1
-        self._tally.note(f"Vertex AI rejected a point: {error}")
-
-    def _request(self, part: Part) -> Any:
-        body = request(_METHOD, tensorboard_experiment=self.catalog.experiment)
-        runs: dict[str, Any] = {}
-        for series in part:
+    def _send(self, part: list[_Point], receipt: Receipt) -> None:
+        if not part:
+            return
+        body, runs, labels = request(_METHOD, tensorboard_experiment=self._catalog.experiment), {}, []
+        for _, group in groupby(part, lambda point: id(point[0])):
+            points = list(group)
+            series = points[0][0]
             if series.run not in runs:
                 runs[series.run] = body.write_run_data_requests.add(
-                    tensorboard_run=self.catalog.runs[series.run]
+                    tensorboard_run=self._catalog.runs[series.run]
                 )
             data = runs[series.run].time_series_data.add(
-                tensorboard_time_series_id=self.catalog.series_id(series), value_type=series.kind.value_type
+                tensorboard_time_series_id=self._catalog.series_id(series), value_type=series.kind.value_type
             )
-            _add_points(data.values.add, series)
-        return body
+            _add_points(data.values.add, series, points)
+            labels.append(series.label)
+        size = body.ByteSize()
+        if size > self._max_bytes and len(part) > 1:
+            raise TooLargeError(f"a request of {size} bytes")
+        try:
+            self._calls.send(_METHOD, body)
+        except TooLargeError:
+            self._max_bytes = size * 3 // 4 if len(part) > 1 else self._max_bytes
+            raise
+        receipt.items += len(part)
+        receipt.size += size
+        receipt.last_step = max(receipt.last_step or 0, *(step for _, step in part))
+        for label in labels:
+            del self._rejected_in_a_row[label]
+
+    def _give_up(self, point: _Point, error: RejectedError, receipt: Receipt) -> None:
+        if oddity := _oddity(point):
+            self._refused_values.add(oddity)
+        else:
+            self._rejected_in_a_row[point[0].label] += 1
+        receipt.lost.append(omission(Reason.REJECTED, point[0].label))
+        self._ledger.note(f"Vertex AI rejected a point: {error}")
 
 
-def _add_points(add: Callable[..., Any], series: Series) -> None:
-    is_scalar = series.kind.value_type is ValueType.SCALAR
-    for step, ((seconds, nanos), value) in series.points.items():
+def _add_points(add: Callable[..., Any], series: Series, points: list[_Point]) -> None:
+    is_scalar, values = series.kind.value_type is ValueType.SCALAR, series.points
+    for _, step in points:
+        seconds, value = values[step]
         point = add()
         point.step = step
         wall_time = point.wall_time
-        wall_time.seconds, wall_time.nanos = seconds, nanos
+        if 0 < seconds < _YEAR_10000:
+            wall_time.seconds, wall_time.nanos = int(seconds), round(seconds % 1 * 1e9) % 1_000_000_000
+        else:
+            wall_time.SetInParent()
         if is_scalar:
             point.scalar.value = value
         elif series.kind.value_type is ValueType.TENSOR:
@@ -140,29 +133,12 @@ def _add_points(add: Callable[..., Any], series: Series) -> None:
                 point.blobs.values.add(id=blob_id)
 
 
-def _oddity(value: object) -> str:
+def _oddity(point: _Point) -> str:
+    value = point[0].points[point[1]][1]
     return repr(value) if isinstance(value, float) and not math.isfinite(value) else ""
 
 
-def _partition(part: Part, test: Callable[[Any], object]) -> tuple[Part, Part]:
-    """The points whose values fail the test, and those that pass it."""
-    sides: tuple[Part, Part] = [], []
-    for series in part:
-        for side, passes in zip(sides, (False, True), strict=True):
-            points = {step: point for step, point in series.points.items() if bool(test(point[1])) is passes}
-            if points:
-                side.append(replace(series, points=points))
-    return sides
-
-
-def _split(part: Part, count: int) -> list[Part]:
-    """The first `count` points, and the rest."""
-    first, rest = [], []
-    for series in part:
-        points = iter(series.points.items())
-        if head := dict(islice(points, count)):
-            first.append(replace(series, points=head))
-        if tail := dict(points):
-            rest.append(replace(series, points=tail))
-        count -= len(head)
-    return [first, rest]
+def _split(part: list[_Point], error: RejectedError) -> list[list[_Point]]:
+    """Values that are not finite are the likeliest cause, so they are set apart first."""
+    sides = [point for point in part if not _oddity(point)], [point for point in part if _oddity(point)]
+    return list(sides) if all(sides) and not isinstance(error, TooLargeError) else halves(part, error)

@@ -1,0 +1,1 @@
+"""Which files there are, and on a shared volume, which pod sends each."""

@@ -1,1 +1,0 @@
-"""What is left out on purpose, between a source and a sink."""

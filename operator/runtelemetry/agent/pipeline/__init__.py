@@ -1,0 +1,1 @@
+"""What every sink shares: the queue of files, the runner, the ledger and the state store."""

@@ -1,0 +1,124 @@
+"""Puts the delivery record together from the ledgers, the scan and the relays."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from runtelemetry.agent.discovery.files import open_below
+from runtelemetry.agent.discovery.scan import Scan
+from runtelemetry.agent.pipeline.context import Context
+from runtelemetry.agent.pipeline.ledger import Ledger
+from runtelemetry.contract import arithmetic, names
+from runtelemetry.contract.record import (
+    NOTHING_WRITTEN,
+    RECORD_VERSION,
+    DeliveryRecord,
+    SinkRecord,
+    TrainerExit,
+)
+from runtelemetry.contract.settings import Settings
+from runtelemetry.relay import files as relay_files
+
+SILENCE_SECONDS = 30 * 60  # A trainer may compile for a good while before its first step.
+STARTED_AT, REPORTED = "started-at", "reported"
+
+# What concerns the watched paths as a whole is reported once, by the first of these sinks that there is.
+_FILE_SINKS = ("artifacts", "vertex", "cloudLogging")
+
+
+class Reporting:
+    def __init__(
+        self, context: Context, sinks: Mapping[str, Ledger], shared: Sequence[Ledger], scan: Scan
+    ) -> None:
+        """The `shared` ledgers count files that have not reached any sink."""
+        self._context, self._shared, self._scan = context, shared, scan
+        self._sinks = sinks
+        self._reporter = next((name for name in _FILE_SINKS if name in sinks), None)
+        self._reported = context.state.table(REPORTED, SinkRecord)
+        self._at_start = self._totals()
+        started = context.state.table(STARTED_AT, float)
+        self._started_at = started.get() or context.clock.wall()
+        started.put("", self._started_at)
+
+    def record(self, final: bool) -> DeliveryRecord:
+        settings, now = self._context.settings, self._context.clock.wall()
+        with self._context.state.lock:
+            sinks = {name: ledger.record() for name, ledger in self._sinks.items()}
+            shared = [ledger.record() for ledger in self._shared]
+        if self._reporter:
+            # That the scan or the claims work says nothing about the destination.
+            parts = [
+                replace(each, notes=(), state="failing" if each.state == "failing" else "waiting")
+                for each in shared
+            ]
+            sinks[self._reporter] = arithmetic.add([sinks[self._reporter], *parts, self._scan.left_out])
+        sent = any(sink.sent_items or sink.sent_bytes for name, sink in sinks.items() if name != "console")
+        expected = self._reporter and not (settings.vertex and settings.vertex.source)
+        overdue = final or now - self._started_at > SILENCE_SECONDS
+        wrote_nothing = bool(expected and overdue and not (self._scan.found_anything or sent))
+        # In most runs only one rank logs, so a hint from each of the others would be noise.
+        hints = [_hint(settings)] if wrote_nothing and settings.identity.leads_run else []
+        restarts = os.environ.get(names.RESTARTS_VARIABLE, "")
+        return DeliveryRecord(
+            version=RECORD_VERSION,
+            identity=settings.identity,
+            started_at=self._started_at,
+            updated_at=now,
+            sinks=sinks,
+            final=final,
+            wrote_nothing=wrote_nothing,
+            trainer_exit=_trainer_exit(settings) if settings.console else None,
+            restarts=int(restarts) if restarts.isdecimal() else 0,
+            last_restart=os.environ.get(names.LAST_RESTART_VARIABLE, ""),
+            notes=(*hints, *self._scan.notes, *(note for each in shared for note in each.notes)),
+        )
+
+    def news(self, record: DeliveryRecord) -> DeliveryRecord:
+        """What this process has done, and every loss that no earlier one has shown to its user."""
+        sinks = {}
+        for name, sink in record.sinks.items():
+            before = replace(self._at_start[name], dropped=(self._reported.get(name) or SinkRecord()).dropped)
+            sinks[name] = rest = arithmetic.subtract(sink, before)
+            if not rest.errors and rest.state != "failing":
+                sinks[name] = replace(rest, last_error="")
+        return replace(record, sinks=sinks)
+
+    def mark_reported(self) -> None:
+        """The user has seen the losses that are final. Those of files that are still there will show again."""
+        for name, totals in self._totals().items():
+            self._reported.put(name, totals)
+        self._context.state.save()
+
+    def _totals(self) -> dict[str, SinkRecord]:
+        shared = [ledger.totals for ledger in self._shared]
+        return {
+            name: arithmetic.add([ledger.totals, *(shared if name == self._reporter else ())])
+            for name, ledger in self._sinks.items()
+        }
+
+
+def health(record: DeliveryRecord) -> object:
+    """What someone should hear about at once, when it changes."""
+    sinks = [(sink.state, [each.reason for each in sink.dropped]) for sink in record.sinks.values()]
+    return sinks, record.wrote_nothing, record.trainer_exit
+
+
+def _hint(settings: Settings) -> str:
+    return (
+        f"{NOTHING_WRITTEN} {', '.join(settings.paths)}. Point the trainer's log folder at "
+        "$RUNTELEMETRY_DIR, or add it to spec.paths. Hugging Face needs report_to=tensorboard; for a trainer "
+        "that writes straight to a bucket, set vertex.source."
+    )
+
+
+def _trainer_exit(settings: Settings) -> TrainerExit | None:
+    # Outside a cluster there is one relay, and no container's name.
+    for path in Path(settings.console_dir).glob(f"{settings.container or '*'}/{relay_files.EXIT}"):
+        # The trainer can write here too, so it is opened with the same care as a watched file.
+        with suppress(OSError, msgspec.DecodeError), open_below(str(path.parent), path.name) as file:
+            return msgspec.json.decode(file.read(1024), type=TrainerExit)
+    return None

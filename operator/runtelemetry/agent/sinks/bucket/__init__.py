@@ -1,0 +1,1 @@
+"""Records into growing objects: event files by run folder, and consoles by container."""

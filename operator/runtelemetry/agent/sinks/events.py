@@ -1,0 +1,38 @@
+"""Event files to a bucket: each run folder's records, once and in order, in one growing object."""
+
+from posixpath import join
+
+from runtelemetry.agent.pipeline.context import Context
+from runtelemetry.agent.pipeline.runner import Runner
+from runtelemetry.agent.pipeline.stages import Processor
+from runtelemetry.agent.sinks.bucket.sink import BucketSink
+from runtelemetry.agent.sources.events import EventSource
+from runtelemetry.contract.reasons import Reason
+from runtelemetry.contract.settings import Interval
+from runtelemetry.stores import layout
+
+
+def run_keys(pod_folder: str, folder: str) -> layout.Numbered:
+    # A key must be valid Unicode, which a folder's name need not be.
+    name = layout.not_events(folder).encode(errors="backslashreplace").decode()
+    return layout.events_keys(join(pod_folder, name).rstrip("/"))
+
+
+class EventStreams(BucketSink):
+    def __init__(self, context: Context) -> None:
+        storage = context.settings.storage
+        assert storage
+        folder = layout.pod_folder(storage, context.settings.identity)
+        processors: list[Processor] = []
+        if storage.interval != Interval():
+            from runtelemetry.agent.processors.summaries import thinning  # Only an interval needs protobuf.
+
+            processors.append(thinning(context, context.queue, storage.interval, Reason.THINNED))
+        super().__init__(context, folder, lambda lane: run_keys(folder, lane))
+        self._runner = Runner(context, EventSource(), self, processors)
+
+    def carry(self) -> None:
+        self._runner.flush()
+
+
+create = EventStreams

@@ -1,0 +1,79 @@
+"""The real agent on a clock that only the test moves, with its workers on the test's own thread."""
+
+import socket
+import threading
+import time
+from pathlib import Path
+from unittest import mock
+
+from runtelemetry.agent.pipeline.stop import Clock
+from runtelemetry.agent.process.agent import Agent
+from runtelemetry.agent.process.registry import SINKS
+
+
+class FakeClock(Clock):
+    """Waiting takes no time. Its wall time starts at the present, since files and servers have the real one."""
+
+    def __init__(self):
+        self._passed, self._lock = 0.0, threading.Lock()
+
+    def now(self):
+        return 1000 + self._passed
+
+    def wall(self):
+        return time.time() + self._passed
+
+    def sleep(self, seconds, until=None):
+        with self._lock:
+            self._passed += seconds
+
+
+class Pod:
+    """A second one on the same state folder is a restarted agent, and one on another folder is a replacement."""
+
+    def __init__(self, settings, limits=None, clock=None, hostname=None, sink_types=SINKS):
+        self.settings, self.clock = settings, clock or FakeClock()
+        self.folder = Path(settings.paths[0]) if settings.paths else None
+        self._options = {"clock": self.clock, "limits": limits, "sink_types": sink_types}
+        self._hostname = hostname or socket.gethostname()
+        self._start()
+
+    def flush(self, seconds=None):
+        """Let time pass, by default one flush interval, and let every worker that is then due take its turn."""
+        self.clock.sleep(self.settings.flush_seconds + 1e-6 if seconds is None else seconds)
+        self.agent.take_turns()
+        return self.record()
+
+    def finish(self):
+        """The last flush, as on SIGTERM."""
+        self.agent.drain()
+        self._final = self.record()
+        self.kill()
+        return self._final
+
+    def record(self):
+        return self._final or self.agent.record()
+
+    def kill(self):
+        self.agent.close()
+
+    def restart(self, settings=None):
+        self.kill()
+        self.settings = settings or self.settings
+        self._start()
+
+    def _start(self):
+        self._final = None
+        with mock.patch("socket.gethostname", lambda: self._hostname):
+            self.agent = Agent(self.settings, **self._options)
+
+
+class SinkPod(Pod):
+    """A pod with one sink, whose own part of the record is what its methods return."""
+
+    def __init__(self, settings, sink, **options):
+        self.sink = sink
+        super().__init__(settings, **{"sink_types": {sink: SINKS[sink]}} | options)
+
+    def record(self):
+        return self._final or self.agent.record().sinks[self.sink]
