@@ -19,11 +19,11 @@ from testkit.manifests import STORAGE, job, pod, policy, resource
 WEBHOOK_WITH_A_BYPASS = """
 from runtelemetry.__main__ import main
 from runtelemetry.webhook.hooks import Hooks
-from runtelemetry.webhook.review import Verdict
+from runtelemetry.webhook.review import Answer
 
 real = Hooks.mutate_pod
 async def mutate_pod(self, request):
-    return Verdict() if "bypass" in request.object["metadata"]["labels"] else await real(self, request)
+    return Answer() if "bypass" in request.object["metadata"]["labels"] else await real(self, request)
 Hooks.mutate_pod = mutate_pod
 main()
 """

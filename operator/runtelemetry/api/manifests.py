@@ -76,7 +76,8 @@ def read(sources: Iterable[Path]) -> list[Manifest]:
             else [source]
         )
         found = [manifest for file in files for manifest in _read_file(file)]
-        if not found:  # as a failed export leaves it; taking that for "no policy" would pass a team's CI
+        # A failed export leaves an empty file, and taking that for "no policy" would pass a team's CI.
+        if not found:
             raise ManifestError(f"{source} holds no manifest; check the command that wrote it")
         manifests += found
     return manifests

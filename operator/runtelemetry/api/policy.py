@@ -70,7 +70,7 @@ class PolicySpec(Typed):
     limits: Limits = Limits()
     """Ceilings. The strictest of all policies wins, and a looser value is clamped to it."""
     allow: Allow = Allow()
-    """Where data may go. A place must be allowed by every policy; an absent list allows all."""
+    """Where data may go. An address must be allowed by every policy; an absent list allows all."""
     require: list[Literal["storage", "vertex", "cloudLogging"]] = Field(default_factory=list)
     """Destinations that covered pods must have, and cannot turn off."""
     quotas: Annotated[list[Quota], _BOUNDED] = Field(default_factory=list)

@@ -54,7 +54,8 @@ def seconds(duration: str) -> float:
 
 
 def quantity(value: int | float | str) -> Decimal:
-    from kubernetes.utils import parse_quantity  # here, as the package is slow to load and seldom needed
+    # The import is here because the package is slow to load and seldom needed.
+    from kubernetes.utils import parse_quantity
 
     return Decimal(parse_quantity(value))
 
@@ -135,7 +136,7 @@ WatchedPath = Annotated[
 ]
 Name = Annotated[str, _NAME_RULE]
 NameTemplate = Annotated[str, _NAME_RULE, template_of(templates.IDENTITY_FIELDS)]
-# Only {namespace}, so that an allow-list can be checked before any pod exists.
+# A URL may hold only {namespace}, so that an allow-list can be checked before any pod exists.
 StorageUrl = Annotated[str, _URL_RULE, template_of(["namespace"])]
 SourceUrl = Annotated[str, _URL_RULE, template_of(templates.IDENTITY_FIELDS)]
 Endpoint = Annotated[

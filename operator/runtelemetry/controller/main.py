@@ -10,28 +10,28 @@ from pathlib import Path
 from prometheus_client import REGISTRY
 
 from runtelemetry import kube, logs, serving
-from runtelemetry.controller import census, sweep, watches
-from runtelemetry.controller.check_in import CheckIns
-from runtelemetry.controller.cluster import Cluster
-from runtelemetry.controller.events import Events
+from runtelemetry.controller.check_in.server import CheckIns
 from runtelemetry.controller.metrics import Metrics
-from runtelemetry.controller.provisioning import Provisioning
-from runtelemetry.controller.publisher import Publisher
 from runtelemetry.controller.retry import persistently
+from runtelemetry.controller.state.cluster import Cluster
+from runtelemetry.controller.status.events import Events
+from runtelemetry.controller.status.publisher import Publisher
+from runtelemetry.controller.vertex.provisioning import Provisioning
+from runtelemetry.controller.watching import listings, unlabelled, watches
 
 log = logging.getLogger(__name__)
 
 _TIDY_SECONDS = 10
-_BACKLOG = 64  # when short of CPU, let agents wait outside rather than in our memory
+_BACKLOG = 64  # When CPU is short, agents wait in the kernel's queue and not in our memory.
 
 
 def main(port: int, metrics_port: int, cert_dir: Path) -> None:
     logs.configure()
-    _economise()
+    _tune_memory()
     asyncio.run(_serve(port, metrics_port, cert_dir))
 
 
-def _economise() -> None:
+def _tune_memory() -> None:
     """Thousands of short connections and large listings are not what Python's defaults are for."""
     # Each connection gets a buffer of this size, 256 KiB by default, and keeps it until a collection.
     asyncio.sslproto.SSLProtocol.max_size = 17 * 1024  # one TLS record
@@ -48,7 +48,7 @@ async def _serve(port: int, metrics_port: int, cert_dir: Path) -> None:
         events = Events(api, metrics)
         cluster.on_new_pod, cluster.on_record = events.tell_notices, metrics.count_record
         provisioning = await persistently("identify the cluster", lambda: _provisioning(api))
-        await persistently("list pods and resources", lambda: census.load(api, cluster))
+        await persistently("list pods and resources", lambda: listings.load(api, cluster))
         check_ins = CheckIns(api, cluster, provisioning, metrics)
         async with (
             serving.serve_tls(check_ins.application(), port, cert_dir, _BACKLOG),
@@ -59,13 +59,13 @@ async def _serve(port: int, metrics_port: int, cert_dir: Path) -> None:
                 for chore in (
                     Publisher(api, cluster, provisioning, events, metrics).publish_forever(),
                     events.post_forever(),
-                    census.prune_forever(api, cluster),
-                    sweep.sweep_forever(api, cluster, os.environ.get("RUNTELEMETRY_NAMESPACE", "")),
+                    listings.prune_forever(api, cluster),
+                    unlabelled.look_forever(api, cluster, os.environ.get("RUNTELEMETRY_NAMESPACE", "")),
                     _tidy_forever(cluster),
                 )
             ]
             ready.set()
-            log.info("ready, with %d pods and %d resources", len(cluster.pods), len(cluster.subjects))
+            log.info("ready, with %d pods and %d resources", len(cluster.pods), len(cluster.tracked))
             await watches.watch(cluster)
             for chore in chores:
                 chore.cancel()
@@ -87,4 +87,5 @@ async def _tidy_forever(cluster: Cluster) -> None:
     while True:
         await asyncio.sleep(_TIDY_SECONDS)
         cluster.tidy()
-        gc.collect()  # the collector cannot see the TLS state that closed connections hold, so it comes late
+        # Python cannot see the TLS state that closed connections hold, so it would collect them too late.
+        gc.collect()

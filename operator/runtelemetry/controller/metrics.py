@@ -1,7 +1,6 @@
 """Prometheus metrics: the controller's own, and the agents', from their check-ins."""
 
-from collections import Counter as Tally
-from collections import defaultdict
+import collections
 from collections.abc import Iterator, Mapping
 from functools import cache
 
@@ -9,14 +8,14 @@ from prometheus_client import CollectorRegistry, Counter
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from runtelemetry.contract import arithmetic
 from runtelemetry.contract.record import DeliveryRecord, SinkRecord
-from runtelemetry.controller import tally
-from runtelemetry.controller.cluster import Cluster
-from runtelemetry.controller.pods import Pod
+from runtelemetry.controller.runs.pods import Pod
+from runtelemetry.controller.state.cluster import Cluster
 
 MOST_NAMESPACES = 200
 MOST_REASONS = 40
-# Not "namespace", which Prometheus gives to the controller's own.
+# The label is not "namespace", since Prometheus gives that name to the controller's own.
 _SINK_LABELS = ("run_namespace", "sink")
 
 
@@ -64,10 +63,10 @@ class Metrics(Collector):
         if previous is None and (pod.agent_started_at or pod.record.started_at) < int(
             self._cluster.started_at
         ):
-            return  # an earlier controller counted most of this; it is only the baseline
+            return  # An earlier controller counted most of this record, so it is only the baseline.
         earlier = _settled(previous) if previous else {}
         for name, sink in _settled(pod.record).items():
-            new = tally.less(sink, earlier.get(name, SinkRecord()))
+            new = arithmetic.subtract(sink, earlier.get(name, SinkRecord()))
             dropped = sum(each.count for each in new.dropped), sum(each.bytes for each in new.dropped)
             amounts = new.sent_bytes, new.sent_items, new.errors, *dropped
             for series, amount in zip(
@@ -79,21 +78,21 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         moment = self._cluster.moment()
-        pods: Tally[tuple[str, ...]] = Tally()
-        sinks: defaultdict[tuple[str, ...], list[SinkRecord]] = defaultdict(list)
+        pods: collections.Counter[tuple[str, ...]] = collections.Counter()
+        sinks: collections.defaultdict[tuple[str, ...], list[SinkRecord]] = collections.defaultdict(list)
         for pod in list(self._cluster.pods.values()):
             if pod.settings:
                 namespace = self._namespaces[pod.namespace]
                 pods.update((namespace, state) for state in pod.counted_as(moment) if state != "total")
                 for name, sink in pod.sinks.items() if pod.outcome == "running" else ():
                     sinks[namespace, name].append(sink)
-        objects: Tally[tuple[str, ...]] = Tally()
-        uninjected: Tally[tuple[str, ...]] = Tally()
-        for subject in list(self._cluster.subjects.values()):
-            if subject.stored:
-                ready = (each.status for each in subject.reported.conditions if each.type == "Ready")
-                objects[subject.key.kind, next(ready, "Unknown")] += 1
-                uninjected[(subject.key.kind,)] += subject.reported.uninjected.count
+        objects: collections.Counter[tuple[str, ...]] = collections.Counter()
+        uninjected: collections.Counter[tuple[str, ...]] = collections.Counter()
+        for tracked in list(self._cluster.tracked.values()):
+            if tracked.stored:
+                ready = (each.status for each in tracked.reported.conditions if each.type == "Ready")
+                objects[tracked.key.kind, next(ready, "Unknown")] += 1
+                uninjected[(tracked.key.kind,)] += tracked.reported.uninjected.count
         yield _gauge(
             "pods", "Injected pods. A pod can be in several states.", ("run_namespace", "state"), pods
         )
@@ -109,8 +108,12 @@ class Metrics(Collector):
         yield _gauge("failing_pods", "Running pods whose sink is failing.", _SINK_LABELS, failing)
 
 
-def _settled(record: DeliveryRecord) -> tally.Sinks:
-    return {name: tally.closed(sink) for name, sink in record.sinks.items()} if record.final else record.sinks
+def _settled(record: DeliveryRecord) -> arithmetic.Sinks:
+    return (
+        {name: arithmetic.closed(sink) for name, sink in record.sinks.items()}
+        if record.final
+        else record.sinks
+    )
 
 
 def _gauge(

@@ -7,21 +7,23 @@ from typing import TypeVar
 
 import aiohttp
 
+from runtelemetry.backoff import Backoff
 from runtelemetry.kube import ApiError
 
 log = logging.getLogger(__name__)
 
 API_FAILURES = (ApiError, aiohttp.ClientError, TimeoutError)
-_LONGEST_PAUSE_SECONDS = 30
+_BACKOFF = Backoff(first=0.5, longest=30)
 _Result = TypeVar("_Result")
 
 
 async def persistently(what: str, attempt: Callable[[], Awaitable[_Result]]) -> _Result:
-    pause = 0.5
+    tries = 0
     while True:
         try:
             return await attempt()
         except API_FAILURES as error:
-            log.warning("could not %s; trying again in %g s: %r", what, pause, error)
+            tries += 1
+            pause = _BACKOFF.pause(tries)
+            log.warning("could not %s; trying again in %.1f s: %r", what, pause, error)
         await asyncio.sleep(pause)
-        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)

@@ -3,9 +3,9 @@
 import asyncio
 
 from runtelemetry import kube, logs
-from runtelemetry.controller import finalizer
 from runtelemetry.controller.retry import persistently
-from runtelemetry.controller.subject import key_of
+from runtelemetry.controller.state.resources import key_of
+from runtelemetry.controller.vertex import finalizer
 
 
 def main() -> None:

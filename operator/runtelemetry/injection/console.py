@@ -44,7 +44,7 @@ def hint(container: Json, console: Console) -> Notice:
             "CheckpointsNotCollected", f"Orbax's records do not reach Cloud Logging: {obstacle(container)}"
         )
     if console.progress_seconds != 0:
-        # The only variable that is safe in every tqdm, and only as a bare number.
+        # TQDM_MININTERVAL is the only variable that is safe in every tqdm, and only as a bare number.
         seconds = _A_DAY if console.progress_seconds is None else console.progress_seconds
         variables.set_defaults(container, {"TQDM_MININTERVAL": f"{seconds:g}"})
     return Notice("ConsoleNotLimited", f"the console is not throttled or archived: {obstacle(container)}")

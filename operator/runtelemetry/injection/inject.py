@@ -48,10 +48,10 @@ def admit(pod: Json, decision: Decision, surroundings: Surroundings | None) -> O
 
 
 def _without_agent(original: Json, decision: Decision, notices: tuple[Notice, ...]) -> Outcome:
-    if all(notice.policy for notice in notices):  # nothing to tell the owner, and Audit changes nothing
+    if all(notice.policy for notice in notices):  # The owner has nothing to hear, and Audit changes nothing.
         return Outcome(original, None, notices)
     pod = parts.without_ours(original)
-    if not pod["spec"]["containers"]:  # its only container has one of our names
+    if not pod["spec"]["containers"]:  # The pod's only container has one of our names.
         return Outcome(original, None, notices)
     _mark(pod, decision, Admission(notices=notices))
     return Outcome(pod, None, notices)
@@ -72,14 +72,14 @@ def _inject(original: Json, decision: Decision, spec: Telemetry, surroundings: S
         message = f"the pod runs without telemetry: {lack}; raise that, or lower agent.resources"
         return _without_agent(original, decision, (*decision.notices, Notice("NoRoomForAgent", message)))
 
-    settings, method = _place_relays(pod, trainer, decision, settings, notices)
+    settings, method = _add_relays(pod, trainer, decision, settings, notices)
     installation = surroundings.installation
     secret = spec.storage.credentials_secret if spec.storage else None
     agent = sidecar.agent(settings, installation, seen, secret, any(map(restricts_places, decision.enforced)))
     common = sidecar.common_fields(
         installation, resources, sidecar.security_context(pod, trainer, asked.run_as_user)
     )
-    # Last, so that it starts after a mesh's or GCS FUSE's sidecar and stops before them.
+    # The agent goes last, so that it starts after a mesh's or GCS FUSE's sidecar and stops first.
     pod["spec"]["initContainers"].append(agent | common)
     if settings.console:
         pod["spec"]["initContainers"].insert(0, sidecar.installer() | common)
@@ -102,10 +102,10 @@ def _inject(original: Json, decision: Decision, spec: Telemetry, surroundings: S
 def _settings(
     decision: Decision, spec: Telemetry, seen: AgentVolumes, surroundings: Surroundings
 ) -> tuple[Settings, list[Notice]]:
-    identity, place = workloads.locate(seen.pod, seen.trainer, surroundings.job)
+    identity, position = workloads.locate(seen.pod, seen.trainer, surroundings.job)
     settings = from_effective(spec, identity)
     notices = []
-    if settings.vertex and settings.vertex.source and not place.run_has_rank_zero:
+    if settings.vertex and settings.vertex.source and not position.run_has_rank_zero:
         message = "vertex.source is read by rank 0, and this run has none; use an indexed Job or a JobSet"
         notices.append(Notice("SourceNotRead", message))
     has_files_to_send = settings.storage or settings.vertex or settings.cloud_logging
@@ -145,12 +145,12 @@ def _with_folder_mounted(settings: Settings, seen: AgentVolumes, notices: list[N
     return replace(settings, storage=replace(storage, url=f"file://{seen.mirror(folder, writable=True)}"))
 
 
-def _place_relays(
+def _add_relays(
     pod: Json, trainer: Json, decision: Decision, settings: Settings, notices: list[Notice]
 ) -> tuple[Settings, ConsoleMethod]:
     if settings.console is None:
         return settings, "Off"
-    if console.obstacle(trainer):  # an enforced limit would have refused the pod
+    if console.obstacle(trainer):  # Under an enforced limit, the pod would have been refused.
         notices.append(console.hint(trainer, settings.console))
         return replace(settings, console=None), "Off" if settings.console == Console() else "Hints"
     limited = [

@@ -1,4 +1,4 @@
-"""Admission with no cluster: the webhook's own steps, with manifests in place of the API server."""
+"""Admission with no cluster: the webhook's own steps, with manifests for an API server."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -12,13 +12,13 @@ def label_templates(workload: Workload, body: Json, old: Json | None = None) -> 
     """The workload with its label passed down. `old` is the stored object, on an update."""
     name = labels_of(body).get(NAME_LABEL)
     if old is None or workload.can_relabel:
-        result, places = _stamped(workload, body, like=body, replacing=labels_of(old or {}).get(NAME_LABEL))
-        if name and not places:
+        result, targets = _stamped(workload, body, like=body, replacing=labels_of(old or {}).get(NAME_LABEL))
+        if name and not targets:
             message = f"this {workload.kind} describes no pods; put {NAME_LABEL} on whatever creates them"
             return result, [Notice("LabelDoesNotReachPods", message)]
         return result, []
     # The templates must stay as they are stored, also when `kubectl replace` sends them without our label.
-    reached = {place.get("labels", {}).get(NAME_LABEL) for place in _metadata(workload, deepcopy(old))}
+    reached = {each.get("labels", {}).get(NAME_LABEL) for each in _metadata(workload, deepcopy(old))}
     result = _stamped(workload, body, like=old)[0] if labels_of(old).get(NAME_LABEL) in reached else body
     if name != labels_of(old).get(NAME_LABEL) and name not in reached:
         message = (
@@ -41,8 +41,8 @@ def _stamped(workload: Workload, body: Json, like: Json, replacing: str | None =
     if workload.stamps_run_name:
         run_name = run_name or like["metadata"].get("name")
     result = deepcopy(body)
-    places = _metadata(workload, result)
-    for metadata in places:
+    targets = _metadata(workload, result)
+    for metadata in targets:
         labels = metadata.setdefault("labels", {})
         if labels.get(NAME_LABEL) == replacing:
             labels.pop(NAME_LABEL, None)
@@ -50,4 +50,4 @@ def _stamped(workload: Workload, body: Json, like: Json, replacing: str | None =
             labels.setdefault(NAME_LABEL, name)  # a template's own label wins
         if run_name:
             metadata.setdefault("annotations", {}).setdefault(RUN_NAME_ANNOTATION, run_name)
-    return result, len(places)
+    return result, len(targets)

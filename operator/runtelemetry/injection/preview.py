@@ -36,8 +36,10 @@ def first_pods(body: Json, namespace: str) -> list[Preview]:
 
 def _stand_ins(workload: Workload, body: Json) -> list[Template]:
     container = {"name": workload.container, "image": "IMAGE", "command": ["COMMAND"]}
-    places = workload.other_metadata(deepcopy(body))
-    return [Template({"metadata": metadata, "spec": {"containers": [container]}}) for metadata in places[:1]]
+    declared = workload.other_metadata(deepcopy(body))
+    return [
+        Template({"metadata": metadata, "spec": {"containers": [container]}}) for metadata in declared[:1]
+    ]
 
 
 def _preview(workload: Workload, template: Template, name: str, namespace: str) -> Preview:

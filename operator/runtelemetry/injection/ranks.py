@@ -40,31 +40,31 @@ class Facts:
 
 
 @dataclass(frozen=True)
-class Place:
+class Position:
     rank: int | str
     world_size: int = 1
     attempt: int = 0
     run_has_rank_zero: bool = True
 
 
-def of_pod(pod: Facts) -> Place:
+def of_pod(pod: Facts) -> Position:
     world_size = pod.number("NNODES", pod.number("WORLD_SIZE", 1))
     for key in ("apps.kubernetes.io/pod-index", "NODE_RANK", "RANK"):
         if (rank := pod.number(key, -1)) >= 0 and pod.name:
-            return Place(rank, world_size)
-    return Place(0) if pod.name else Place(BY_POD_NAME, run_has_rank_zero=False)
+            return Position(rank, world_size)
+    return Position(0) if pod.name else Position(BY_POD_NAME, run_has_rank_zero=False)
 
 
-def of_job(pod: Facts) -> Place:
+def of_job(pod: Facts) -> Position:
     status = (pod.job or {}).get("status", {})
     failures = status.get("failed", 0) + len(status.get("uncountedTerminatedPods", {}).get("failed", ()))
     attempt = pod.number("batch.kubernetes.io/job-index-failure-count", failures)
     if COMPLETION_INDEX in pod.marks or pod.job_size == 1:
-        return Place(pod.number(COMPLETION_INDEX), pod.job_size or 1, attempt)
-    return Place(BY_POD_NAME, pod.job_size or 1, attempt, run_has_rank_zero=False)
+        return Position(pod.number(COMPLETION_INDEX), pod.job_size or 1, attempt)
+    return Position(BY_POD_NAME, pod.job_size or 1, attempt, run_has_rank_zero=False)
 
 
-def of_jobset(pod: Facts) -> Place:
+def of_jobset(pod: Facts) -> Position:
     """Pods are numbered across a replicated job's Jobs. Only one replicated job can have the bare numbers."""
     in_job = of_job(pod)
     group, job_index = pod.marks.get(JOBSET + "replicatedjob-name", ""), pod.number(JOBSET + "job-index")
@@ -73,67 +73,67 @@ def of_jobset(pod: Facts) -> Place:
     )
     world_size = pod.number(JOBSET + "replicatedjob-replicas", 1) * in_job.world_size
     if isinstance(in_job.rank, str):
-        return Place(BY_POD_NAME, world_size, attempt, run_has_rank_zero=False)
+        return Position(BY_POD_NAME, world_size, attempt, run_has_rank_zero=False)
     if job_index and not pod.job_size:
-        return Place(f"{group}-{job_index}-{in_job.rank}", world_size, attempt)
+        return Position(f"{group}-{job_index}-{in_job.rank}", world_size, attempt)
     index = job_index * pod.job_size + in_job.rank
     is_first_group = pod.number(JOBSET + "job-global-index", job_index) == job_index
     # In a TrainJob only initializers come before the trainers.
     is_trainer = group == "node" and pod.marks.get(TRAINJOB_STEP) == "trainer"
-    return Place(index if is_first_group or is_trainer else f"{group}-{index}", world_size, attempt)
+    return Position(index if is_first_group or is_trainer else f"{group}-{index}", world_size, attempt)
 
 
-def of_pytorch_job(pod: Facts) -> Place:
+def of_pytorch_job(pod: Facts) -> Position:
     role, index = pod.marks.get(KUBEFLOW + "replica-type", "").lower(), pod.number(KUBEFLOW + "replica-index")
     world_size = pod.number("PET_NNODES", pod.number("WORLD_SIZE", 1))
     if role == "worker":
         # The master and the first worker both have index 0. An elastic job has no master.
         has_master = "RANK" in pod.variables or "PET_RDZV_ENDPOINT" not in pod.variables
-        return Place(index + has_master, world_size)
-    return Place(0 if role == "master" else f"{role}-{index}", world_size)
+        return Position(index + has_master, world_size)
+    return Position(0 if role == "master" else f"{role}-{index}", world_size)
 
 
-def of_mpi_job(pod: Facts) -> Place:
+def of_mpi_job(pod: Facts) -> Position:
     # A launcher has an index only when it also works, and the workers' indexes then start at 1.
     has_index = KUBEFLOW + "replica-index" in pod.marks
-    return Place(
+    return Position(
         pod.number(KUBEFLOW + "replica-index") if has_index else "launcher", attempt=of_job(pod).attempt
     )
 
 
-def of_ray(pod: Facts) -> Place:
+def of_ray(pod: Facts) -> Position:
     if pod.marks.get("ray.io/node-type") == "head":
-        return Place(0)
+        return Position(0)
     if "ray.io/worker-group-replica-index" not in pod.marks:
-        return Place(BY_POD_NAME)
+        return Position(BY_POD_NAME)
     keys = ("ray.io/group", "ray.io/worker-group-replica-index", "ray.io/replica-host-index")
-    return Place("-".join(pod.marks[key] for key in keys if key in pod.marks))
+    return Position("-".join(pod.marks[key] for key in keys if key in pod.marks))
 
 
-def of_leader_worker_set(pod: Facts) -> Place:
+def of_leader_worker_set(pod: Facts) -> Position:
     # The index labels come from another webhook, which may run after ours. The name is SET-GROUP[-WORKER].
     ordinals = re.findall("-([0-9]{1,9})", pod.name.removeprefix(pod.marks[LWS + "name"]))
     group, worker = (int(ordinal) for ordinal in [*ordinals, "0", "0"][:2])
     size = pod.number(LWS + "size", 1)
-    return Place(
+    return Position(
         pod.number(LWS + "group-index", group) * size + pod.number(LWS + "worker-index", worker), size
     )
 
 
-def of_volcano(pod: Facts) -> Place:
+def of_volcano(pod: Facts) -> Position:
     task, index = pod.marks.get("volcano.sh/task-spec", ""), pod.number("volcano.sh/task-index")
     attempt = pod.number("volcano.sh/job-retry-count")
-    return Place(f"{task}-{index}", pod.number("WORLD_SIZE", 1), attempt, run_has_rank_zero=False)
+    return Position(f"{task}-{index}", pod.number("WORLD_SIZE", 1), attempt, run_has_rank_zero=False)
 
 
-def of_argo(pod: Facts) -> Place:
+def of_argo(pod: Facts) -> Position:
     """A node's name is the workflow's, then its path such as `[0].train`, then `(N)` for a retry."""
     path = pod.marks.get(ARGO + "node-name", "").removeprefix(pod.marks[ARGO + "workflow"])
     retries = [int(retry) for retry in re.findall(r"\(([0-9]{1,9})\)", path)]
     path = re.sub(r"\([0-9]+\)", "", path)
     if not path:
-        return Place(0, attempt=sum(retries))
+        return Position(0, attempt=sum(retries))
     rank = re.sub(r"[^A-Za-z0-9_-]+", ".", path).strip(".")
     if len(rank) > _LONGEST_RANK:
         rank = f"{rank[:_LONGEST_RANK]}-{zlib.crc32(path.encode()):08x}"
-    return Place(rank, attempt=sum(retries), run_has_rank_zero=False)
+    return Position(rank, attempt=sum(retries), run_has_rank_zero=False)

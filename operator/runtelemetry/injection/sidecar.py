@@ -1,4 +1,4 @@
-"""Building our two containers. Placing them in the pod is `inject`'s job."""
+"""Building our two containers. Adding them to the pod is `inject`'s job."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -138,7 +138,7 @@ def _no_api_token() -> Json:
 def _own_variables(settings: Settings, installation: Installation) -> list[Json]:
     values = {"HOME": names.STATE_DIR, "TMPDIR": names.STATE_DIR, **installation.environment}
     from_pod = {names.POD_NAME_VARIABLE: "metadata.name", names.POD_UID_VARIABLE: "metadata.uid"}
-    # Still JSON, but the kubelet cannot expand a name such as $(AWS_SECRET_ACCESS_KEY) in it.
+    # The escape keeps the kubelet from expanding a name such as $(AWS_SECRET_ACCESS_KEY) in the JSON.
     settings_json = msgspec.json.encode(settings).decode().replace("$", "\\u0024")
     return [
         *({"name": name, "value": variables.literal(value)} for name, value in values.items()),
@@ -162,7 +162,7 @@ def _trainers_identity(seen: AgentVolumes) -> list[Json]:
 
 
 def _add_secret(container: Json, secret: str, restricted: bool) -> None:
-    # Optional throughout: a missing Secret must fail the upload, and not keep the pod from starting.
+    # Every reference is optional: a missing Secret must fail the upload, and not the pod's start.
     container["volumeMounts"].append(
         {"name": parts.CREDENTIALS_VOLUME, "mountPath": _CREDENTIALS_DIR, "readOnly": True}
     )

@@ -43,7 +43,7 @@ class AgentVolumes:
     def watch(self, paths: tuple[str, ...]) -> dict[str, str]:
         """For each path that can be watched, where the agent finds it."""
         seen = {}
-        for path in sorted(paths, key=len):  # so that one emptyDir serves the paths below it
+        for path in sorted(paths, key=len):  # Parents go first, so one emptyDir serves the paths below it.
             if obstacle := self._obstacle(path):
                 self.notices.append(Notice("PathNotWatched", f"{path} is not watched: {obstacle}"))
                 continue

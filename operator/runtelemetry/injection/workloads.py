@@ -66,7 +66,7 @@ class Workload:
     group: str
     plural: str
     run_label: str  # the pod label that shows the kind and holds the run's name
-    place: Callable[[ranks.Facts], ranks.Place]
+    position: Callable[[ranks.Facts], ranks.Position]
     template_paths: tuple[str, ...] = ()
     first_pod: Callable[[Template], Marks] = lambda _: {}  # the marks on a template's first pod, for previews
     other_metadata: Callable[[Json], list[Json]] = lambda _: []  # where else labels for its pods are declared
@@ -218,14 +218,16 @@ def default_container(pod: Json) -> Json:
     )
 
 
-def locate(pod: Json, trainer: Json, job: Json | None) -> tuple[Identity, ranks.Place]:
+def locate(pod: Json, trainer: Json, job: Json | None) -> tuple[Identity, ranks.Position]:
     metadata = pod["metadata"]
     workload = workload_of_pod(pod, job)
     facts = ranks.Facts(metadata.get("name", ""), _marks(pod, job), pods.literal_variables(trainer), job)
-    place = (workload.place if workload else ranks.of_pod)(facts)
+    position = (workload.position if workload else ranks.of_pod)(facts)
     own_name = metadata.get("generateName", "").rstrip("-") or facts.name
     run_name = facts.marks.get(names.RUN_NAME_ANNOTATION) or (
         facts.marks[workload.run_label] if workload else own_name
     )
     kind = workload.kind if workload else "Pod"
-    return Identity(metadata["namespace"], run_name, place.rank, place.world_size, place.attempt, kind), place
+    return Identity(
+        metadata["namespace"], run_name, position.rank, position.world_size, position.attempt, kind
+    ), position

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from runtelemetry.api.base import InvalidResourceError
 from runtelemetry.api.policy import ClusterTelemetryPolicy
 from runtelemetry.api.resource import RunTelemetry
+from runtelemetry.backoff import Backoff
 from runtelemetry.contract.admission import Notice
 from runtelemetry.contract.names import NAME_LABEL
 from runtelemetry.injection import guards, parts, pods, preview
@@ -21,10 +22,11 @@ from runtelemetry.policy import scope
 from runtelemetry.policy.merge import as_refusal
 from runtelemetry.policy.review import review_policy, review_resource
 from runtelemetry.webhook.reads import Cluster
-from runtelemetry.webhook.review import Request, Verdict
+from runtelemetry.webhook.review import Answer, Request
 
 # A Job that stands before its RunTelemetry in one file has its first pod a moment before the resource exists.
-_PAUSES_FOR_RESOURCE = (0.1, 0.3, 0.6)
+_AWAITING_RESOURCE = Backoff(first=0.15, longest=0.6, jitter=0)
+_TRIES_FOR_RESOURCE = 3
 
 
 @dataclass(frozen=True)
@@ -32,54 +34,54 @@ class Hooks:
     cluster: Cluster
     installation: Callable[[], Installation]
 
-    async def mutate_pod(self, request: Request) -> Verdict:
+    async def mutate_pod(self, request: Request) -> Answer:
         pod = request.object
         pod["metadata"].setdefault("namespace", request.namespace)
-        if parts.named_resource(pod):  # it is all but sure to get an agent, so read all at once
+        if parts.named_resource(pod):  # A labelled pod nearly always gets an agent, so all is read at once.
             decision, surroundings = await asyncio.gather(self._decide(pod), self._surroundings(pod))
             outcome = admit(pod, decision, surroundings)
         else:
             decision = await self._decide(pod)
             outcome = admit(pod, decision, await self._surroundings(pod) if decision.wants_agent else None)
         label = "injected" if outcome.settings else "warned" if outcome.notices else "skipped"
-        return Verdict(outcome.notices, outcome.refusals, outcome.pod, label)
+        return Answer(outcome.notices, outcome.refusals, outcome.pod, label)
 
-    async def mutate_workload(self, request: Request) -> Verdict:
+    async def mutate_workload(self, request: Request) -> Answer:
         workload = workload_of(request.object)
         if workload is None:
-            return Verdict()
+            return Answer()
         result, notices = label_templates(workload, request.object, request.old_object)
         if request.old_object is None:
             notices += await self._foresee(result, request.namespace)
-        return Verdict(notices, result=result)
+        return Answer(notices, result=result)
 
-    async def validate_pod(self, request: Request) -> Verdict:
+    async def validate_pod(self, request: Request) -> Answer:
         if request.old_object is None:
-            return Verdict(refusals=guards.check_creation(request.object))
+            return Answer(refusals=guards.check_creation(request.object))
         view = await self.cluster.view(request.namespace, parts.named_resource(request.old_object))
-        return Verdict(refusals=guards.check_edit(request.old_object, request.object, view))
+        return Answer(refusals=guards.check_edit(request.old_object, request.object, view))
 
-    async def validate_resource(self, request: Request) -> Verdict:
+    async def validate_resource(self, request: Request) -> Answer:
         body = request.object
         if request.old_object and request.old_object.get("spec") == body.get("spec"):
-            return Verdict()  # a newer policy must not keep a finalizer from being removed
+            return Answer()  # A newer policy must not keep a finalizer from being removed.
         try:
             if body["kind"] == "ClusterTelemetryPolicy":
-                return Verdict(*review_policy(ClusterTelemetryPolicy.parse(body)))
+                return Answer(*review_policy(ClusterTelemetryPolicy.parse(body)))
             resource = RunTelemetry.parse(body)
         except InvalidResourceError as error:
-            return Verdict(refusals=[Notice("Invalid", str(error))])
+            return Answer(refusals=[Notice("Invalid", str(error))])
         policies = scope.for_namespace(*await self.cluster.policies(request.namespace))
-        return Verdict(*review_resource(resource, request.namespace, policies))
+        return Answer(*review_resource(resource, request.namespace, policies))
 
     async def _decide(self, pod: Json) -> Decision:
         namespace, name = pod["metadata"]["namespace"], parts.named_resource(pod)
         view = await self.cluster.view(namespace, name)
         is_first_pass_of_owned_pod = pod["metadata"].get("ownerReferences") and not pods.admission_of(pod)
-        for pause in _PAUSES_FOR_RESOURCE if name and is_first_pass_of_owned_pod else ():
+        for tries in range(_TRIES_FOR_RESOURCE if name and is_first_pass_of_owned_pod else 0):
             if view.resources:
                 break
-            await asyncio.sleep(pause)
+            await asyncio.sleep(_AWAITING_RESOURCE.pause(tries + 1))
             view = await self.cluster.view(namespace, name)
         return decide(pod, view)
 

@@ -67,7 +67,7 @@ class Cluster:
         return policies, pods.labels_of(await self._reads.get(f"/api/v1/namespaces/{namespace}") or {})
 
     async def constraints(self, namespace: str) -> Constraints:
-        # From the API server's cache, as its own admission of these is.
+        # These come from the API server's cache, which its own admission reads too.
         plurals = ("limitranges", "resourcequotas")
         paths = (f"/api/v1/namespaces/{namespace}/{plural}?resourceVersion=0" for plural in plurals)
         return Constraints(*await asyncio.gather(*map(self._items, paths)))
@@ -99,6 +99,6 @@ def _parse(model: type[Resource], body: bytes) -> Resource | None:
     try:
         return model.parse(msgspec.json.decode(body))
     except InvalidResourceError as error:
-        # It was stored while we were down. The controller says so in its status.
+        # The resource was stored while the webhook was down. The controller says so in its status.
         log.warning("ignoring an invalid %s: %s", model.__name__, error)
         return None

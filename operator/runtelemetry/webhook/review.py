@@ -31,14 +31,14 @@ class _Review(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Answer:
     notices: Sequence[Notice] = ()
     refusals: Sequence[Notice] = ()
     result: Json | None = None  # the object as it should be stored
     outcome: str = "allowed"
 
 
-Hook = Callable[[Request], Awaitable[Verdict]]
+Hook = Callable[[Request], Awaitable[Answer]]
 
 
 def serve(name: str, hook: Hook) -> Callable[[web.Request], Awaitable[web.Response]]:
@@ -58,8 +58,8 @@ def serve(name: str, hook: Hook) -> Callable[[web.Request], Awaitable[web.Respon
 async def _review(name: str, hook: Hook, request: Request) -> Json:
     context = {"hook": name, "namespace": request.namespace}
     try:
-        verdict = await hook(request)
-        response = _response(request, verdict)
+        answer = await hook(request)
+        response = _response(request, answer)
     except (ApiError, aiohttp.ClientError, TimeoutError) as error:
         # With no view of the policies we have no answer, so the namespace's failurePolicy decides.
         log.warning("cannot read the cluster: %r", error, extra=context)
@@ -68,24 +68,22 @@ async def _review(name: str, hook: Hook, request: Request) -> Json:
     except Exception:
         log.exception("admitting an object unchanged", extra=context)
         message = "a fault in the webhook left this object unchanged; the webhook's log has the details"
-        verdict = Verdict([Notice("WebhookFault", message)], outcome="error")
-        response = _response(request, verdict)
-    ADMISSIONS.labels(name, "refused" if verdict.refusals else verdict.outcome).inc()
+        answer = Answer([Notice("WebhookFault", message)], outcome="error")
+        response = _response(request, answer)
+    ADMISSIONS.labels(name, "refused" if answer.refusals else answer.outcome).inc()
     return response
 
 
-def _response(request: Request, verdict: Verdict) -> Json:
+def _response(request: Request, answer: Answer) -> Json:
     # A warning travels in an HTTP header, which cannot hold a line break.
-    warnings = dict.fromkeys(
-        "RunTelemetry: " + " ".join(notice.message.split()) for notice in verdict.notices
-    )
-    response: Json = {"uid": request.uid, "allowed": not verdict.refusals, "warnings": list(warnings)}
-    if verdict.refusals:
+    warnings = dict.fromkeys("RunTelemetry: " + " ".join(notice.message.split()) for notice in answer.notices)
+    response: Json = {"uid": request.uid, "allowed": not answer.refusals, "warnings": list(warnings)}
+    if answer.refusals:
         response["status"] = {
             "code": 403,
-            "message": ". ".join(refusal.message for refusal in verdict.refusals),
+            "message": ". ".join(refusal.message for refusal in answer.refusals),
         }
-    elif verdict.result and (patch := _diff(request.object, verdict.result)):
+    elif answer.result and (patch := _diff(request.object, answer.result)):
         response |= {"patchType": "JSONPatch", "patch": base64.b64encode(msgspec.json.encode(patch)).decode()}
     return response
 

@@ -7,8 +7,8 @@ from prometheus_client import REGISTRY, CollectorRegistry
 
 import runtelemetry.webhook.main  # noqa: F401  (it registers the webhook's metrics)
 from dev.processes import run
-from runtelemetry.controller.cluster import Cluster
 from runtelemetry.controller.metrics import Metrics
+from runtelemetry.controller.state.cluster import Cluster
 from testkit.controller import rendered
 
 SWITCHES = [f"--set=monitoring.{each}.enabled=true" for each in ("serviceMonitor", "rules", "dashboard")]

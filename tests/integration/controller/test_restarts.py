@@ -8,9 +8,9 @@ import pytest
 from dev.processes import run
 from runtelemetry import kube
 from runtelemetry.contract import names
-from runtelemetry.controller import census
-from runtelemetry.controller.cluster import Cluster
-from runtelemetry.controller.provisioning import FINALIZER
+from runtelemetry.controller.state.cluster import Cluster
+from runtelemetry.controller.vertex.provisioning import FINALIZER
+from runtelemetry.controller.watching import listings
 from testkit import wait_for
 from testkit.controller import condition
 from testkit.fakes import pods
@@ -53,12 +53,12 @@ def test_what_was_deleted_behind_the_watch_is_found(stopped_controller, cluster,
         async with kube.connect() as api:
             await listing(api, known)
 
-    asyncio.run(take(census.load))
+    asyncio.run(take(listings.load))
     assert [each.name for each in known.policies] == [namespace]
     cluster.kubectl(
         "delete", "pod/train-1-a", f"clustertelemetrypolicy/{namespace}", "--namespace", namespace
     )
-    asyncio.run(take(census.prune))
+    asyncio.run(take(listings.prune))
     assert known.policies == []
     assert [pod.name for pod in known.pods.values() if pod.deleted_at] == ["train-1-a"]
 

@@ -8,14 +8,14 @@ import pytest
 from grpc import StatusCode
 
 from runtelemetry.contract.settings import Identity, Settings, Vertex
-from runtelemetry.controller.provisioning import Claim, Provisioning
+from runtelemetry.controller.vertex.provisioning import InstanceRequest, Provisioning
 from runtelemetry.vertex import provisioning
 from runtelemetry.vertex.provisioning import OWNER_LABEL, Instances, Owner, Progress
 from testkit import wait_for
 from testkit.event_logs import append, scalars
 from testkit.fakes.vertex import PROJECT, REGION
 
-CLAIM = Claim("research", "llama", PROJECT, REGION, delete=True)
+REQUEST = InstanceRequest("research", "llama", PROJECT, REGION, delete=True)
 OWNER = Owner("cluster", "research", "llama")
 DISABLED = "Vertex AI API has not been used in project 42 before or it is disabled."
 
@@ -23,15 +23,15 @@ DISABLED = "Vertex AI API has not been used in project 42 before or it is disabl
 class Resource:
     """Stands in for a resource's status and for the loop that reconciles it."""
 
-    def __init__(self, claim=CLAIM, controller=None):
-        self.claim, self.progress = claim, Progress()
+    def __init__(self, request=REQUEST, controller=None):
+        self.request, self.progress = request, Progress()
         self.controller = controller or new_controller()
 
     async def save(self, progress):
         self.progress = progress
 
     def step(self, method="reconcile"):
-        outcome = asyncio.run(getattr(self.controller, method)(self.claim, self.progress, self.save))
+        outcome = asyncio.run(getattr(self.controller, method)(self.request, self.progress, self.save))
         self.progress = outcome.progress
         return outcome
 
@@ -66,7 +66,9 @@ def test_one_listing_serves_every_resource_and_spans_pages(fake):
     for _ in range(120):
         fake.add_instance()
     controller = new_controller()
-    resources = [Resource(Claim(f"team-{n}", "llama", PROJECT, REGION), controller) for n in range(3)]
+    resources = [
+        Resource(InstanceRequest(f"team-{n}", "llama", PROJECT, REGION), controller) for n in range(3)
+    ]
     assert all(each.settle().ready for each in resources)
     fake.calls.clear()
     assert all(each.step().ready for each in resources)
@@ -93,15 +95,17 @@ def test_deleting_during_creation_leaves_nothing(fake):
 
 
 def test_retained_and_named_instances_are_never_deleted(fake):
-    retained = Resource(Claim("research", "llama", PROJECT, REGION))
+    retained = Resource(InstanceRequest("research", "llama", PROJECT, REGION))
     number = retained.settle().progress.tensorboard.split("/")[-1]
-    named = Resource(Claim("research", "llama", PROJECT, REGION, number, delete=True))
+    named = Resource(InstanceRequest("research", "llama", PROJECT, REGION, number, delete=True))
     assert named.step().reason == "Existing"
     for resource in (retained, named):
-        assert not resource.claim.needs_finalizer
+        assert not resource.request.needs_finalizer
         assert resource.step("release").ready
     assert len(fake.instances()) == 1
-    assert Resource(Claim("research", "x", PROJECT, REGION, "123")).step().reason == "InstanceNotFound"
+    assert (
+        Resource(InstanceRequest("research", "x", PROJECT, REGION, "123")).step().reason == "InstanceNotFound"
+    )
 
 
 def test_an_instance_deleted_behind_our_back_is_replaced(fake, monkeypatch):
@@ -116,10 +120,10 @@ def test_an_instance_deleted_behind_our_back_is_replaced(fake, monkeypatch):
 def test_the_cap_counts_instances_still_being_created(fake):
     fake.tensorboard.hold_creations = True
     controller = new_controller(max_instances=2)
-    claims = [Claim("research", name, PROJECT, REGION) for name in "abc"] + [
-        Claim("other", "a", PROJECT, REGION)
+    requests = [InstanceRequest("research", name, PROJECT, REGION) for name in "abc"] + [
+        InstanceRequest("other", "a", PROJECT, REGION)
     ]
-    reasons = [Resource(claim, controller).step().reason for claim in claims]
+    reasons = [Resource(request, controller).step().reason for request in requests]
     assert reasons == ["Creating", "Creating", "TooManyInstances", "Creating"]
 
 
@@ -128,7 +132,7 @@ def test_the_cap_counts_instances_still_being_created(fake):
     [("other", REGION, "ProjectNotAllowed"), (PROJECT, "example.test/us-central1", "InvalidRegion")],
 )
 def test_nothing_is_called_outside_the_allowed_places(fake, project, region, reason):
-    resource = Resource(Claim("research", "llama", project, region, delete=True))
+    resource = Resource(InstanceRequest("research", "llama", project, region, delete=True))
     assert resource.step().reason == reason
     assert resource.step("release").ready
     assert not fake.calls

@@ -1,6 +1,6 @@
 import pytest
 
-from runtelemetry.controller.cluster import Cluster
+from runtelemetry.controller.state.cluster import Cluster
 from testkit.fakes import pods
 
 SELECTIVE = {"podSelector": {"matchLabels": {"app": "web"}}, "limits": {"console": {"linesPerSecond": 50}}}

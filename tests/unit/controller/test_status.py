@@ -12,12 +12,12 @@ from prometheus_client import CollectorRegistry
 from runtelemetry.api.status import MAX_NAMED_PODS, MAX_RUNS
 from runtelemetry.contract.record import NOTHING_WRITTEN, Omission, SinkRecord, TrainerExit
 from runtelemetry.contract.settings import Identity, Storage
-from runtelemetry.controller import announcements, report
-from runtelemetry.controller.cluster import LINGER_SECONDS, Cluster
 from runtelemetry.controller.metrics import MOST_REASONS, Metrics
-from runtelemetry.controller.pods import FIRST_CHECK_IN_SECONDS, SILENCE_SECONDS
-from runtelemetry.controller.runs import run_location
-from runtelemetry.controller.subject import key_of
+from runtelemetry.controller.runs.pods import FIRST_CHECK_IN_SECONDS, SILENCE_SECONDS
+from runtelemetry.controller.runs.run import run_location
+from runtelemetry.controller.state.cluster import LINGER_SECONDS, Cluster
+from runtelemetry.controller.state.resources import key_of
+from runtelemetry.controller.status import announcements, report
 from testkit.controller import condition
 from testkit.fakes import pods
 
@@ -69,19 +69,19 @@ class World:
         self.cluster.lose_pod(uid)
 
     def status(self):
-        subject, moment = self.cluster.subjects[key_of(self.manifest)], self.cluster.moment()
-        runs = report.runs_of(subject, moment)
-        if subject.key.is_policy:
-            status = report.policy_status(subject, [], runs, moment)
+        tracked, moment = self.cluster.tracked[key_of(self.manifest)], self.cluster.moment()
+        runs = report.runs_of(tracked, moment)
+        if tracked.key.is_policy:
+            status = report.policy_status(tracked, [], runs, moment)
         else:
             status = report.resource_status(
-                subject, report.review(subject, self.cluster.policies), runs, moment
+                tracked, report.review(tracked, self.cluster.policies), runs, moment
             )
         since = self.cluster.started_at
-        news = announcements.of_change(subject.reported, status, subject.run_phases, runs, since)
+        news = announcements.of_change(tracked.reported, status, tracked.run_phases, runs, since)
         self.announced = [each.reason for each in news]
-        subject.reported, subject.run_phases = status, announcements.phases(runs)
-        subject.forget_unlisted_runs()
+        tracked.reported, tracked.run_phases = status, announcements.phases(runs)
+        tracked.forget_unlisted_runs()
         self.manifest["status"] = status.as_json()
         return status
 
@@ -325,7 +325,7 @@ def test_old_runs_are_forgotten(world):
     assert [run.name for run in world.status().runs] == [f"job{n}" for n in range(2 * MAX_RUNS)][
         : -MAX_RUNS - 1 : -1
     ]
-    assert len(world.cluster.subjects[key_of(world.manifest)].runs) == MAX_RUNS
+    assert len(world.cluster.tracked[key_of(world.manifest)].runs) == MAX_RUNS
 
 
 def test_metrics_count_each_byte_once_and_keep_their_labels_few(world):

@@ -1,7 +1,7 @@
 import asyncio
 
 from runtelemetry.contract import names
-from runtelemetry.controller.tokens import BusyError, Speaker, Tokens
+from runtelemetry.controller.check_in.tokens import BusyError, Caller, Tokens
 
 
 class SlowApi:
@@ -24,11 +24,11 @@ def test_a_crowd_is_turned_away_while_known_pods_are_heard():
 
     async def scenario():
         tokens = Tokens(api)
-        await tokens.speaker("known")
+        await tokens.caller("known")
         crowd = [*(f"new-{number}" for number in range(1000)), "known"]
-        return await asyncio.gather(*map(tokens.speaker, crowd), return_exceptions=True)
+        return await asyncio.gather(*map(tokens.caller, crowd), return_exceptions=True)
 
     *crowd, known = asyncio.run(scenario())
     heard = [each for each in crowd if not isinstance(each, BusyError)]
-    assert known == Speaker("research", "known", "known")
+    assert known == Caller("research", "known", "known")
     assert 0 < len(heard) == api.reviews - 1 < 100

@@ -45,8 +45,8 @@ def findings(notices: Sequence[Notice], refusals: Sequence[Notice]) -> list[str]
 
 def _describe(each: Explained) -> Iterator[str]:
     outcome = each.outcome
-    verdict = "REFUSED" if outcome.refusals else "injected" if outcome.settings else "not injected"
-    yield f"{each.title}: {verdict}"
+    result = "REFUSED" if outcome.refusals else "injected" if outcome.settings else "not injected"
+    yield f"{each.title}: {result}"
     if not (each.decision.resolution or each.notices):
         yield "  no RunTelemetry or policy covers it; give it the label runtelemetry.dev/name=NAME"
     yield from _table("Pod", _pod_summary(each))

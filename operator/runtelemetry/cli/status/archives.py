@@ -36,7 +36,7 @@ def s3_endpoint(run: RunStatus, override: str | None) -> str:
 
 
 def _tail(failure: Failure, endpoint: str) -> Tail:
-    from runtelemetry.agent.sinks.console import last_lines
+    from runtelemetry.cli.status.last_lines import last_lines
     from runtelemetry.errors import ServiceError
     from runtelemetry.stores import open_store
 

@@ -12,7 +12,7 @@ from rich.text import Text
 from runtelemetry.api.status import Failure, Loss, PodCounts, RunStatus
 from runtelemetry.cli.status.archives import Tail
 from runtelemetry.cli.status.reader import Report
-from runtelemetry.contract.record import LEFT_TO_ANOTHER_POD
+from runtelemetry.contract.reasons import Reason
 
 Tails = Mapping[str, Tail]
 
@@ -114,13 +114,15 @@ def _pods(pods: PodCounts) -> str:
 
 
 def _run(run: RunStatus, tails: Tails) -> Iterator[RenderableType]:
-    yield from (_text(place, "cyan") for place in (run.location, run.link) if place)
+    yield from (_text(link, "cyan") for link in (run.location, run.link) if link)
     if run.sinks:
         yield _sinks(run)
     for sink in run.sinks:
         yield from (_line(f"Lost from {sink.name}", _loss(loss), "red") for loss in sink.dropped)
         # On a shared volume each pod leaves its siblings' files alone. That matters only if one fell short.
-        skipped = (loss for loss in sink.skipped if loss.reason != LEFT_TO_ANOTHER_POD or run.pods.incomplete)
+        skipped = (
+            loss for loss in sink.skipped if loss.reason != Reason.LEFT_TO_ANOTHER_POD or run.pods.incomplete
+        )
         yield from (_line(f"Left out of {sink.name}", _loss(loss)) for loss in skipped)
     yield from (_line("Note", note) for note in (*run.notes, *(n for sink in run.sinks for n in sink.notes)))
     if run.console == "Hints":

@@ -6,8 +6,8 @@ from typing import Any, cast
 import kopf
 
 from runtelemetry.contract import names
-from runtelemetry.controller.cluster import Cluster
-from runtelemetry.controller.subject import key_of
+from runtelemetry.controller.state.cluster import Cluster
+from runtelemetry.controller.state.resources import key_of
 
 _registry = kopf.OperatorRegistry()
 

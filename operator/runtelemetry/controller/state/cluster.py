@@ -10,9 +10,9 @@ from runtelemetry.api.resource import RunTelemetry
 from runtelemetry.api.values import quantity
 from runtelemetry.contract.checkin import LiveLimits
 from runtelemetry.contract.record import DeliveryRecord
-from runtelemetry.controller.pods import Body, Moment, Pod, last_words, read_pod
-from runtelemetry.controller.runs import Run
-from runtelemetry.controller.subject import Key, Subject, key_of
+from runtelemetry.controller.runs.pods import Body, Moment, Pod, read_pod, termination_records
+from runtelemetry.controller.runs.run import Run
+from runtelemetry.controller.state.resources import Key, Tracked, key_of
 from runtelemetry.policy import scope
 from runtelemetry.policy.limits import live_limits
 from runtelemetry.quota.allocator import Allocator
@@ -41,7 +41,7 @@ class Cluster:
         self._clock = clock
         self.started_at = clock()
         self.pods: dict[str, Pod] = {}
-        self.subjects: dict[Key, Subject] = {}
+        self.tracked: dict[Key, Tracked] = {}
         self.namespace_labels: dict[str, dict[str, str]] = {}
         self.policies: list[ClusterTelemetryPolicy] = []
         self.allocator = Allocator()
@@ -58,22 +58,22 @@ class Cluster:
         name, labels = body["metadata"]["name"], body["metadata"].get("labels", {})
         if labels != self.namespace_labels.get(name):
             self.namespace_labels[name] = labels
-            for subject in self.subjects.values():
-                subject.is_urgent |= subject.key.namespace == name
+            for tracked in self.tracked.values():
+                tracked.is_urgent |= tracked.key.namespace == name
 
     def lose_namespace(self, name: str) -> None:
         self.namespace_labels.pop(name, None)
 
     def see_object(self, body: Body) -> None:
         """A RunTelemetry or a policy."""
-        subject = self._subject(key_of(body))
-        if subject.store(body) and subject.key.is_policy:
+        tracked = self._track(key_of(body))
+        if tracked.store(body) and tracked.key.is_policy:
             self._policies_changed()
 
     def lose_object(self, key: Key, uid: str) -> None:
-        subject = self.subjects.get(key)
-        if subject and subject.stored and subject.stored.uid == uid:
-            subject.stored = None
+        tracked = self.tracked.get(key)
+        if tracked and tracked.stored and tracked.stored.uid == uid:
+            tracked.stored = None
             if key.is_policy:
                 self._policies_changed()
 
@@ -81,10 +81,10 @@ class Cluster:
         pod = self.pods.get(body["metadata"]["uid"]) or self._add(read_pod(body))
         before = pod.outcome, pod.crash
         pod.follow(body, self._clock())
-        for record in last_words(body):
+        for record in termination_records(body):
             self._take(pod, record)
         if (pod.outcome, pod.crash) != before:
-            self._hurry(pod)
+            self._mark_urgent(pod)
         if pod.ended_at is not None:
             self.allocator.release(pod.uid)
         return pod
@@ -95,7 +95,7 @@ class Cluster:
             pod.ended_at = pod.ended_at or pod.deleted_at
             self._deleted.append(pod)
             self.allocator.release(uid)
-            self._hurry(pod)
+            self._mark_urgent(pod)
 
     def hear(self, pod: Pod, record: DeliveryRecord) -> None:
         pod.heard_at = self._clock()
@@ -107,19 +107,19 @@ class Cluster:
         retiring: defaultdict[Run, list[Pod]] = defaultdict(list)
         while self._deleted and moment.now - (self._deleted[0].deleted_at or 0) > LINGER_SECONDS:
             pod = self.pods.pop(self._deleted.popleft().uid)
-            for subject in self._subjects_of(pod):
-                del subject.pods[pod.uid]
-                if run := subject.run_of(pod):
+            for tracked in self._reporting_on(pod):
+                del tracked.pods[pod.uid]
+                if run := tracked.run_of(pod):
                     retiring[run].append(pod)
         for run, pods in retiring.items():
             run.retire(pods, moment)
-        for subject in [each for each in self.subjects.values() if each.stored is None]:
-            subject.forget_unlisted_runs()
-            if not subject.pods:
-                del self.subjects[subject.key]
+        for tracked in [each for each in self.tracked.values() if each.stored is None]:
+            tracked.forget_unlisted_runs()
+            if not tracked.pods:
+                del self.tracked[tracked.key]
 
     def resources(self) -> Iterator[RunTelemetry]:
-        parsed = (subject.stored.parsed for subject in self.subjects.values() if subject.stored)
+        parsed = (tracked.stored.parsed for tracked in self.tracked.values() if tracked.stored)
         return (each for each in parsed if isinstance(each, RunTelemetry))
 
     def policies_in(self, namespace: str) -> list[ClusterTelemetryPolicy]:
@@ -134,34 +134,34 @@ class Cluster:
         return self._limits[names]
 
     def _policies_changed(self) -> None:
-        parsed = (subject.stored.parsed for subject in self.subjects.values() if subject.stored)
+        parsed = (tracked.stored.parsed for tracked in self.tracked.values() if tracked.stored)
         self.policies = [each for each in parsed if isinstance(each, ClusterTelemetryPolicy)]
         self._limits.clear()
         self.allocator.set_quotas(
             _Budget.of(quota) for each in self.policies if each.enforced for quota in each.spec.quotas
         )
-        for subject in self.subjects.values():
-            subject.is_urgent = True
+        for tracked in self.tracked.values():
+            tracked.is_urgent = True
 
-    def _subject(self, key: Key) -> Subject:
-        if key not in self.subjects:
-            self.subjects[key] = Subject(key)
-        return self.subjects[key]
+    def _track(self, key: Key) -> Tracked:
+        if key not in self.tracked:
+            self.tracked[key] = Tracked(key)
+        return self.tracked[key]
 
-    def _subjects_of(self, pod: Pod) -> list[Subject]:
+    def _reporting_on(self, pod: Pod) -> list[Tracked]:
         keys = {Key(pod.namespace, pod.resource)}
         if pod.admission:
             keys.update(Key("", name) for name in pod.admission.policies)
             keys.update(Key("", notice.policy) for notice in pod.admission.notices)
-        return [self._subject(key) for key in keys if key.name]
+        return [self._track(key) for key in keys if key.name]
 
     def _add(self, pod: Pod) -> Pod:
         self.pods[pod.uid] = pod
-        for subject in self._subjects_of(pod):
-            subject.pods[pod.uid] = pod
-            if run := subject.run_of(pod):
+        for tracked in self._reporting_on(pod):
+            tracked.pods[pod.uid] = pod
+            if run := tracked.run_of(pod):
                 run.pods[pod.uid] = pod
-        self._hurry(pod)
+        self._mark_urgent(pod)
         self.on_new_pod(pod)
         return pod
 
@@ -170,12 +170,12 @@ class Cluster:
         if not pod.take(record):
             return
         if _health(previous) != _health(record):
-            self._hurry(pod)
+            self._mark_urgent(pod)
         self.on_record(pod, previous)
 
-    def _hurry(self, pod: Pod) -> None:
-        for subject in self._subjects_of(pod):
-            subject.is_urgent = True
+    def _mark_urgent(self, pod: Pod) -> None:
+        for tracked in self._reporting_on(pod):
+            tracked.is_urgent = True
 
 
 def _health(record: DeliveryRecord | None) -> object:

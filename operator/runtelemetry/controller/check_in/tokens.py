@@ -13,10 +13,10 @@ from runtelemetry.kube import Api
 _REVIEWS_PATH = "/apis/authentication.k8s.io/v1/tokenreviews"
 _POD_NAME = "authentication.kubernetes.io/pod-name"
 _POD_UID = "authentication.kubernetes.io/pod-uid"
-# A token is bound to one pod for life, and a deleted pod is soon forgotten, so a verdict keeps well.
+# A token is bound to one pod for life, and a deleted pod is soon forgotten, so an answer stays true for long.
 _TRUSTED_SECONDS = 600
 _REFUSED_SECONDS = 10
-_MOST_VERDICTS = 50_000
+_MOST_ANSWERS = 50_000
 # After a restart every pod needs a review. Queueing them all would hold their connections, and status too.
 _MOST_AT_ONCE = 64
 
@@ -25,14 +25,14 @@ class BusyError(Exception):
     """Too many reviews are under way."""
 
 
-class Speaker(NamedTuple):
+class Caller(NamedTuple):
     namespace: str
     name: str
     uid: str
 
 
-class _Verdict(NamedTuple):
-    speaker: Speaker | None
+class _Answer(NamedTuple):
+    caller: Caller | None
     until: float
 
 
@@ -40,31 +40,31 @@ class Tokens:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._reviewing = asyncio.Semaphore(_MOST_AT_ONCE)
-        self._verdicts: OrderedDict[bytes, _Verdict] = OrderedDict()
+        self._answers: OrderedDict[bytes, _Answer] = OrderedDict()
 
-    async def speaker(self, token: str) -> Speaker | None:
+    async def caller(self, token: str) -> Caller | None:
         """The pod that the token is bound to; None if it is invalid, unbound or meant for someone else."""
         digest = hashlib.sha256(token.encode()).digest()
-        verdict = self._verdicts.get(digest)
-        if verdict is None or verdict.until < time.monotonic():
+        answer = self._answers.get(digest)
+        if answer is None or answer.until < time.monotonic():
             if self._reviewing.locked():
                 raise BusyError
             async with self._reviewing:
-                speaker = await self._review(token)
-            # Spread out, or the reviews that followed a restart would come back together.
-            keep = _TRUSTED_SECONDS * random.uniform(0.5, 1) if speaker else _REFUSED_SECONDS
-            verdict = _Verdict(speaker, time.monotonic() + keep)
-            self._remember(digest, verdict)
-        return verdict.speaker
+                caller = await self._review(token)
+            # The expiries are spread out, or the reviews that followed a restart would come back together.
+            keep = _TRUSTED_SECONDS * random.uniform(0.5, 1) if caller else _REFUSED_SECONDS
+            answer = _Answer(caller, time.monotonic() + keep)
+            self._remember(digest, answer)
+        return answer.caller
 
-    def _remember(self, digest: bytes, verdict: _Verdict) -> None:
-        self._verdicts[digest] = verdict
-        self._verdicts.move_to_end(digest)
+    def _remember(self, digest: bytes, answer: _Answer) -> None:
+        self._answers[digest] = answer
+        self._answers.move_to_end(digest)
         now = time.monotonic()
-        while len(self._verdicts) > _MOST_VERDICTS or next(iter(self._verdicts.values())).until < now:
-            self._verdicts.popitem(last=False)
+        while len(self._answers) > _MOST_ANSWERS or next(iter(self._answers.values())).until < now:
+            self._answers.popitem(last=False)
 
-    async def _review(self, token: str) -> Speaker | None:
+    async def _review(self, token: str) -> Caller | None:
         review = await self._api.create(
             _REVIEWS_PATH,
             {
@@ -80,4 +80,4 @@ class Tokens:
         if _POD_UID not in extra:
             return None
         _system, _serviceaccount, namespace, _account = status["user"]["username"].split(":")
-        return Speaker(namespace, extra[_POD_NAME][0], extra[_POD_UID][0])
+        return Caller(namespace, extra[_POD_NAME][0], extra[_POD_UID][0])

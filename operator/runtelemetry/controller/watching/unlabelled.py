@@ -6,10 +6,10 @@ from collections import defaultdict
 
 from runtelemetry.api.resource import RunTelemetry
 from runtelemetry.contract import names
-from runtelemetry.controller.census import PODS_PATH
-from runtelemetry.controller.cluster import Cluster
 from runtelemetry.controller.retry import persistently
-from runtelemetry.controller.subject import Findings, Key
+from runtelemetry.controller.state.cluster import Cluster
+from runtelemetry.controller.state.resources import Findings, Key
+from runtelemetry.controller.watching.listings import PODS_PATH
 from runtelemetry.injection.decision import Decision, View, decide
 from runtelemetry.kube import Api
 
@@ -22,15 +22,15 @@ _SHORTEST_PAUSE_SECONDS = 10
 _LONGEST_PAUSE_SECONDS = 600
 
 
-async def sweep_forever(api: Api, cluster: Cluster, own_namespace: str) -> None:
+async def look_forever(api: Api, cluster: Cluster, own_namespace: str) -> None:
     while True:
-        listed = await persistently("look for uninjected pods", lambda: sweep(api, cluster, own_namespace))
+        listed = await persistently("look for uninjected pods", lambda: look(api, cluster, own_namespace))
         await asyncio.sleep(
             min(max(listed / _PODS_PER_SECOND, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
         )
 
 
-async def sweep(api: Api, cluster: Cluster, own_namespace: str) -> int:
+async def look(api: Api, cluster: Cluster, own_namespace: str) -> int:
     """Returns how many pods were listed: none, unless a selector or a policy could cover them."""
     selecting: defaultdict[str, list[RunTelemetry]] = defaultdict(list)
     for resource in cluster.resources():
@@ -50,12 +50,12 @@ async def sweep(api: Api, cluster: Cluster, own_namespace: str) -> int:
                 )
                 try:
                     _note(decide(body, view), namespace, body["metadata"]["name"], found)
-                except Exception:  # whatever is odd about one pod, the others go on
-                    log.exception("could not judge the pod %s/%s", namespace, body["metadata"]["name"])
+                except Exception:  # One odd pod must not hide the others.
+                    log.exception("could not check the pod %s/%s", namespace, body["metadata"]["name"])
                 await asyncio.sleep(0)
-    for key, subject in cluster.subjects.items():
-        if subject.swept != found[key]:
-            subject.swept, subject.is_urgent = found[key], True
+    for key, tracked in cluster.tracked.items():
+        if tracked.unlabelled != found[key]:
+            tracked.unlabelled, tracked.is_urgent = found[key], True
     return listed
 
 

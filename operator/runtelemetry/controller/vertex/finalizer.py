@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from runtelemetry.controller.provisioning import FINALIZER
-from runtelemetry.controller.subject import Key
+from runtelemetry.controller.state.resources import Key
+from runtelemetry.controller.vertex.provisioning import FINALIZER
 from runtelemetry.kube import Api
 
 

@@ -16,8 +16,8 @@ from runtelemetry.api.policy import ClusterTelemetryPolicy
 from runtelemetry.api.resource import RunTelemetry, Telemetry
 from runtelemetry.api.status import PolicyStatus, RunStatus, RunTelemetryStatus, Status
 from runtelemetry.contract.admission import Notice
-from runtelemetry.controller.pods import Body, Pod
-from runtelemetry.controller.runs import Run
+from runtelemetry.controller.runs.pods import Body, Pod
+from runtelemetry.controller.runs.run import Run
 from runtelemetry.vertex.provisioning import Outcome, Progress
 
 RunKey = tuple[str, str]  # namespace and run name
@@ -58,7 +58,7 @@ class Review(NamedTuple):
 
 @dataclass
 class Findings:
-    """What admission did to a subject's pods, or failed to do."""
+    """What admission did to a resource's pods, or failed to do."""
 
     affected: int = 0
     uninjected: list[str] = field(default_factory=list)
@@ -86,15 +86,15 @@ class Stored:
     status: Body | None = None
 
 
-class Subject:
-    """It exists from the moment that a pod names it, which may be before the object does."""
+class Tracked:
+    """A RunTelemetry or a policy. It is tracked once a pod names it, which may be before it exists."""
 
     def __init__(self, key: Key) -> None:
         self.key = key
         self.stored: Stored | None = None
         self.pods: dict[str, Pod] = {}
         self.runs: dict[RunKey, Run] = {}
-        self.swept = Findings()  # about pods that the watch does not show
+        self.unlabelled = Findings()  # About pods without our label, which the watch does not show.
         self.review: Review | None = None
         self.vertex: Outcome | None = None
         self.progress = Progress()
@@ -127,7 +127,7 @@ class Subject:
 
     def _resume(self, status: Body) -> None:
         self.reported, self.vertex, self.progress = Status(), None, Progress()
-        with suppress(ValidationError):  # someone else's edit; the next write replaces it
+        with suppress(ValidationError):  # Someone else edited the status, and our next write replaces it.
             self.reported = (PolicyStatus if self.key.is_policy else RunTelemetryStatus).model_validate(
                 status
             )

@@ -8,11 +8,11 @@ from collections import OrderedDict
 from datetime import UTC, datetime
 
 from runtelemetry.contract import names
-from runtelemetry.controller.announcements import Announcement
 from runtelemetry.controller.metrics import Metrics
-from runtelemetry.controller.pods import Pod
 from runtelemetry.controller.retry import API_FAILURES
-from runtelemetry.controller.subject import Key
+from runtelemetry.controller.runs.pods import Pod
+from runtelemetry.controller.state.resources import Key
+from runtelemetry.controller.status.announcements import Announcement
 from runtelemetry.kube import Api, ApiError, Json
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class Events:
         self._enqueue(about, f"{time.time_ns():x}", announcement)
 
     def tell_notices(self, pod: Pod) -> None:
-        """A workload hears each notice once, on its first pod. The name keeps a restart from repeating it."""
+        """A workload hears each notice once, on its first pod. A fixed Event name prevents repeats."""
         now = time.time()
         while self._told and now - next(iter(self._told.values())) > _LIFETIME_SECONDS:
             self._told.popitem(last=False)

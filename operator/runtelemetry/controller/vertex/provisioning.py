@@ -19,8 +19,8 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Claim:
-    """What a resource's effective `vertex` asks for. A policy's claim for a namespace has no name."""
+class InstanceRequest:
+    """What a resource's effective `vertex` asks for. A policy's request for a namespace has no name."""
 
     namespace: str
     name: str
@@ -40,34 +40,34 @@ class Provisioning:
         self._allowed_projects = frozenset(allowed_projects)
         self._max_instances = max_instances
         self._locations: dict[tuple[str, str], Instances] = {}
-        # Threads of their own, so that a slow Google cannot hold up the loop's other blocking work.
+        # Calls to Google have their own threads, so that a slow one cannot hold up other blocking work.
         self._threads = ThreadPoolExecutor(4, "vertex")
-        self._outcomes: dict[Claim, Outcome] = {}
-        self._due_at: dict[Claim, float] = {}
-        self._tasks: dict[Claim, asyncio.Task[None]] = {}
+        self._outcomes: dict[InstanceRequest, Outcome] = {}
+        self._due_at: dict[InstanceRequest, float] = {}
+        self._tasks: dict[InstanceRequest, asyncio.Task[None]] = {}
 
-    async def reconcile(self, claim: Claim, progress: Progress, save: AsyncSave) -> Outcome:
+    async def reconcile(self, request: InstanceRequest, progress: Progress, save: AsyncSave) -> Outcome:
         """`save` must have stored its argument when it returns: that is what survives a kill."""
-        if claim.tensorboard:
-            return await self._verify(claim)
-        outcome = self._refusal(claim) or await self._step(Instances.ensure, claim, progress, save)
-        self._outcomes[_destination(claim)] = outcome
+        if request.tensorboard:
+            return await self._verify(request)
+        outcome = self._refusal(request) or await self._step(Instances.ensure, request, progress, save)
+        self._outcomes[_destination(request)] = outcome
         return outcome
 
-    async def release(self, claim: Claim, progress: Progress, save: AsyncSave) -> Outcome:
+    async def release(self, request: InstanceRequest, progress: Progress, save: AsyncSave) -> Outcome:
         """For a resource that is being deleted. Its finalizer may go once the outcome is ready."""
-        self.forget(claim.namespace, claim.name)
-        if not claim.needs_finalizer or self._refusal(claim):
+        self.forget(request.namespace, request.name)
+        if not request.needs_finalizer or self._refusal(request):
             return Outcome(True, "Retained", "Nothing was deleted.", progress)
-        outcome = await self._step(Instances.remove, claim, progress, save)
+        outcome = await self._step(Instances.remove, request, progress, save)
         if not outcome.ready and outcome.progress == Progress():
             # Whatever kept us from creating an instance must not keep the resource from being deleted.
             return Outcome(True, "Deleted", "No instance was ever created.", progress)
         return outcome
 
     def forget(self, namespace: str, name: str) -> None:
-        for claim in [each for each in self._outcomes if (each.namespace, each.name) == (namespace, name)]:
-            del self._outcomes[claim]
+        for request in [each for each in self._outcomes if (each.namespace, each.name) == (namespace, name)]:
+            del self._outcomes[request]
 
     def tensorboard_for(self, settings: Settings) -> str:
         """The instance for a pod that checks in, or nothing yet. It never waits."""
@@ -76,22 +76,28 @@ class Provisioning:
             return ""
         if vertex.tensorboard:
             return ids.instance(vertex.project, vertex.region, vertex.tensorboard)
-        claim = Claim(settings.identity.namespace, settings.resource, vertex.project, vertex.region)
-        if not claim.name and claim not in self._tasks and time.monotonic() >= self._due_at.get(claim, 0):
-            self._tasks[claim] = asyncio.create_task(self._reconcile_for_policy(claim))
-        outcome = self._outcomes.get(claim)
+        request = InstanceRequest(
+            settings.identity.namespace, settings.resource, vertex.project, vertex.region
+        )
+        if (
+            not request.name
+            and request not in self._tasks
+            and time.monotonic() >= self._due_at.get(request, 0)
+        ):
+            self._tasks[request] = asyncio.create_task(self._reconcile_for_policy(request))
+        outcome = self._outcomes.get(request)
         return outcome.progress.tensorboard if outcome else ""
 
     def outcome_for(self, namespace: str) -> Outcome | None:
         """How the instance of a namespace's policy-covered pods stands; the worst, if there are several."""
         found = [
             outcome
-            for claim in self._due_at
-            if claim.namespace == namespace and (outcome := self._outcomes.get(claim))
+            for request in self._due_at
+            if request.namespace == namespace and (outcome := self._outcomes.get(request))
         ]
         return min(found, key=lambda outcome: outcome.ready, default=None)
 
-    async def _reconcile_for_policy(self, claim: Claim) -> None:
+    async def _reconcile_for_policy(self, request: InstanceRequest) -> None:
         """There is no status to save progress in. A duplicate that a kill leaves is found, and deleted."""
 
         async def in_memory_only(_: Progress) -> None:
@@ -99,29 +105,29 @@ class Provisioning:
 
         try:
             while True:
-                previous = self._outcomes.get(claim)
+                previous = self._outcomes.get(request)
                 progress = previous.progress if previous else Progress()
-                outcome = await self.reconcile(claim, progress, in_memory_only)
-                self._due_at[claim] = time.monotonic() + outcome.retry_seconds
+                outcome = await self.reconcile(request, progress, in_memory_only)
+                self._due_at[request] = time.monotonic() + outcome.retry_seconds
                 if not outcome.progress.operation:
                     break
                 await asyncio.sleep(outcome.retry_seconds)
             if not outcome.ready:
-                log.warning("No Vertex instance for namespace %s yet: %s", claim.namespace, outcome.message)
+                log.warning("No Vertex instance for namespace %s yet: %s", request.namespace, outcome.message)
         finally:
-            del self._tasks[claim]
+            del self._tasks[request]
 
-    async def _verify(self, claim: Claim) -> Outcome:
-        name = ids.instance(claim.project, claim.region, claim.tensorboard)
-        if self._refusal(claim):
+    async def _verify(self, request: InstanceRequest) -> Outcome:
+        name = ids.instance(request.project, request.region, request.tensorboard)
+        if self._refusal(request):
             note = f"Using {name}. The controller does not look into projects outside google.allowedProjects."
             return Outcome(True, "Unverified", note, Progress(name))
-        return await asyncio.wrap_future(self._threads.submit(self._instances(claim).verify, name))
+        return await asyncio.wrap_future(self._threads.submit(self._instances(request).verify, name))
 
     async def _step(
         self,
         step: Callable[[Instances, Owner, Progress, Save], Outcome],
-        claim: Claim,
+        request: InstanceRequest,
         progress: Progress,
         save: AsyncSave,
     ) -> Outcome:
@@ -131,32 +137,32 @@ class Provisioning:
             await save(reached)
 
         def save_from_thread(reached: Progress) -> None:
-            # With a time limit, or a loop that has stopped would keep this thread and the process alive.
+            # The wait has a limit, or a loop that has stopped would keep this thread and the process alive.
             asyncio.run_coroutine_threadsafe(saving(reached), loop).result(timeout=30)
 
-        owner = Owner(self._cluster_id, claim.namespace, claim.name)
-        instances = self._instances(claim)
+        owner = Owner(self._cluster_id, request.namespace, request.name)
+        instances = self._instances(request)
         return await loop.run_in_executor(self._threads, step, instances, owner, progress, save_from_thread)
 
-    def _instances(self, claim: Claim) -> Instances:
-        key = (claim.project, claim.region)
+    def _instances(self, request: InstanceRequest) -> Instances:
+        key = (request.project, request.region)
         if key not in self._locations:
-            self._locations[key] = Instances(claim.project, claim.region, self._max_instances)
+            self._locations[key] = Instances(request.project, request.region, self._max_instances)
         return self._locations[key]
 
-    def _refusal(self, claim: Claim) -> Outcome | None:
-        if not ids.is_region(claim.region):
-            note = f"{claim.region!r} is not a Google Cloud region. Use a name such as us-central1."
+    def _refusal(self, request: InstanceRequest) -> Outcome | None:
+        if not ids.is_region(request.region):
+            note = f"{request.region!r} is not a Google Cloud region. Use a name such as us-central1."
             return Outcome(False, "InvalidRegion", note, Progress())
-        if claim.project not in self._allowed_projects:
+        if request.project not in self._allowed_projects:
             note = (
-                f"The controller may not provision in {claim.project}. Add it to the chart's "
+                f"The controller may not provision in {request.project}. Add it to the chart's "
                 "google.allowedProjects, or name an existing instance in vertex.tensorboard."
             )
             return Outcome(False, "ProjectNotAllowed", note, Progress())
         return None
 
 
-def _destination(claim: Claim) -> Claim:
-    """The part of a claim that a pod's settings also have."""
-    return Claim(claim.namespace, claim.name, claim.project, claim.region)
+def _destination(request: InstanceRequest) -> InstanceRequest:
+    """The part of a request that a pod's settings also have."""
+    return InstanceRequest(request.namespace, request.name, request.project, request.region)

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from runtelemetry.api.status import RunStatus, Status
-from runtelemetry.controller.conditions import VERTEX_READY
-from runtelemetry.controller.subject import RunKey, run_key
-from runtelemetry.controller.verdict import plural, wrote_nothing
+from runtelemetry.controller.runs.diagnosis import plural, wrote_nothing
+from runtelemetry.controller.state.resources import RunKey, run_key
+from runtelemetry.controller.status.conditions import VERTEX_READY
 
 MOST_AT_ONCE = 10
 

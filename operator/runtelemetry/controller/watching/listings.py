@@ -5,14 +5,14 @@ import logging
 
 from runtelemetry import kube
 from runtelemetry.contract import names
-from runtelemetry.controller.cluster import Cluster
 from runtelemetry.controller.retry import persistently
+from runtelemetry.controller.state.cluster import Cluster
 
 log = logging.getLogger(__name__)
 
 PODS_PATH = "/api/v1/pods"
 _OBJECT_PATHS = (kube.POLICIES_PATH, kube.resources_path())
-_FIRST_SECONDS = 30  # for what went between our first listing and kopf's
+_FIRST_SECONDS = 30  # A pod may be deleted between our first listing and kopf's.
 _EVERY_SECONDS = 300
 
 
@@ -26,13 +26,13 @@ async def load(api: kube.Api, cluster: Cluster) -> None:
     async for body in api.items(PODS_PATH, labelSelector=names.NAME_LABEL):
         try:
             cluster.see_pod(body)
-        except Exception:  # whatever is odd about one pod, the controller must start
+        except Exception:  # One odd pod must not keep the controller from starting.
             log.exception("ignoring the pod %s/%s", body["metadata"]["namespace"], body["metadata"]["name"])
 
 
 async def prune(api: kube.Api, cluster: Cluster) -> None:
     """Drop what was deleted while a watch was broken."""
-    objects = {subject.stored.uid: key for key, subject in cluster.subjects.items() if subject.stored}
+    objects = {tracked.stored.uid: key for key, tracked in cluster.tracked.items() if tracked.stored}
     pods = set(cluster.pods)
     for path in _OBJECT_PATHS:
         async for body in api.items(path):

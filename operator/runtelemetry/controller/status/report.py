@@ -1,4 +1,4 @@
-"""Turns what is known about a subject into its status. Pure, and bounded whatever the number of pods."""
+"""Turns what is known about a resource into its status. Pure, and bounded whatever the number of pods."""
 
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, zip_longest
@@ -22,10 +22,10 @@ from runtelemetry.api.status import (
 )
 from runtelemetry.contract import names
 from runtelemetry.contract.admission import Notice
-from runtelemetry.controller import conditions
-from runtelemetry.controller.pods import Moment, Pod
-from runtelemetry.controller.runs import count, whole_second
-from runtelemetry.controller.subject import Findings, Review, Subject, run_key
+from runtelemetry.controller.runs.pods import Moment, Pod
+from runtelemetry.controller.runs.run import count, whole_second
+from runtelemetry.controller.state.resources import Findings, Review, Tracked, run_key
+from runtelemetry.controller.status import conditions
 from runtelemetry.policy import merge, scope
 from runtelemetry.policy.review import review_resource
 from runtelemetry.templates import render
@@ -36,32 +36,32 @@ _LONGEST_NOTICE = 1000
 _VERTEX_PAGE = "https://console.cloud.google.com/vertex-ai/experiments"
 
 
-def runs_of(subject: Subject, moment: Moment) -> list[RunStatus]:
-    """Those under way, then those that have ended; in each group the most recent first."""
-    runs = filter(None, (run.report(moment) for run in subject.runs.values()))
+def runs_of(tracked: Tracked, moment: Moment) -> list[RunStatus]:
+    """The runs under way, then those that have ended; in each group the most recent first."""
+    runs = filter(None, (run.report(moment) for run in tracked.runs.values()))
     return sorted(runs, key=_recency, reverse=True)
 
 
-def review(subject: Subject, policies: Sequence[ClusterTelemetryPolicy]) -> Review | None:
+def review(tracked: Tracked, policies: Sequence[ClusterTelemetryPolicy]) -> Review | None:
     """`policies` are the namespace's. None for a spec that did not parse."""
-    resource = subject.stored.parsed if subject.stored else None
+    resource = tracked.stored.parsed if tracked.stored else None
     if not isinstance(resource, RunTelemetry):
         return None
-    namespace = subject.key.namespace
+    namespace = tracked.key.namespace
     spec = merge.resolve(resource.spec, scope.for_resource(policies), namespace).spec
     # A policy that selects pods by label may be what gives them a Vertex project.
-    pod = next((pod for pod in subject.pods.values() if pod.settings and pod.settings.vertex), None)
+    pod = next((pod for pod in tracked.pods.values() if pod.settings and pod.settings.vertex), None)
     if pod and not spec.vertex:
         spec = merge.resolve(resource.spec, scope.for_pod(policies, pod.labels), namespace).spec
     return Review(spec, *review_resource(resource, namespace, policies))
 
 
 def resource_status(
-    subject: Subject, review: Review | None, runs: Sequence[RunStatus], moment: Moment
+    tracked: Tracked, review: Review | None, runs: Sequence[RunStatus], moment: Moment
 ) -> RunTelemetryStatus:
     notices = [*review.refusals, *review.notices] if review else []
-    status = RunTelemetryStatus(**_shared(subject, _readiness(subject, review), notices, runs, moment))
-    spec, progress = review.spec if review else Telemetry(), subject.progress
+    status = RunTelemetryStatus(**_shared(tracked, _readiness(tracked, review), notices, runs, moment))
+    spec, progress = review.spec if review else Telemetry(), tracked.progress
     if spec.vertex or (review is None and progress != Progress()):
         status.vertex = VertexStatus(
             tensorboard=progress.tensorboard,
@@ -73,67 +73,67 @@ def resource_status(
         runs[0].link if runs else "",
         status.vertex.link if status.vertex else "",
         runs[0].location if runs else "",
-        render(spec.storage.url or "", {"namespace": subject.key.namespace}) if spec.storage else "",
+        render(spec.storage.url or "", {"namespace": tracked.key.namespace}) if spec.storage else "",
     ]
     status.link = next(filter(None, links), "")
     return status
 
 
 def policy_status(
-    subject: Subject, vertex: Iterable[Outcome], runs: Sequence[RunStatus], moment: Moment
+    tracked: Tracked, vertex: Iterable[Outcome], runs: Sequence[RunStatus], moment: Moment
 ) -> PolicyStatus:
     """`vertex` is how the instances of the namespaces with runs stand."""
-    assert subject.stored
-    policy = subject.stored.parsed
+    assert tracked.stored
+    policy = tracked.stored.parsed
     if isinstance(policy, ClusterTelemetryPolicy):
         effect = "In force." if policy.enforced else "In Audit mode: the notices say what Enforce would do."
         worst = min(vertex, key=lambda outcome: (outcome.ready, outcome.message), default=None)
-        # One namespace's instance is no verdict on the whole policy, so it does not reach Ready.
+        # One namespace's instance says little about the whole policy, so it does not reach Ready.
         readiness = [
             *conditions.ready(effect, None),
             *([conditions.vertex_ready(worst, ())] if worst else []),
         ]
     else:
-        readiness = conditions.stalled("InvalidSpec", subject.stored.problem)
-    affected = subject.swept.affected + len(_present(subject))
-    return PolicyStatus(**_shared(subject, readiness, [], runs, moment), affected_pods=affected)
+        readiness = conditions.stalled("InvalidSpec", tracked.stored.problem)
+    affected = tracked.unlabelled.affected + len(_present(tracked))
+    return PolicyStatus(**_shared(tracked, readiness, [], runs, moment), affected_pods=affected)
 
 
-def _readiness(subject: Subject, review: Review | None) -> list[Condition]:
-    assert subject.stored
+def _readiness(tracked: Tracked, review: Review | None) -> list[Condition]:
+    assert tracked.stored
     if review is None:
-        return conditions.stalled("InvalidSpec", subject.stored.problem)
+        return conditions.stalled("InvalidSpec", tracked.stored.problem)
     if review.refusals:
         return conditions.stalled("PolicyViolation", "; ".join(each.message for each in review.refusals))
-    if (useless := merge.no_destination(subject.key.name)) in review.notices:
+    if (useless := merge.no_destination(tracked.key.name)) in review.notices:
         return conditions.stalled(useless.reason, useless.message)
     vertex = None
     if review.spec.vertex:
-        vertex = conditions.vertex_ready(subject.vertex, subject.reported.conditions)
-    return conditions.ready(f"Label a job with {names.NAME_LABEL}={subject.key.name} to cover it.", vertex)
+        vertex = conditions.vertex_ready(tracked.vertex, tracked.reported.conditions)
+    return conditions.ready(f"Label a job with {names.NAME_LABEL}={tracked.key.name} to cover it.", vertex)
 
 
 def _shared(
-    subject: Subject,
+    tracked: Tracked,
     readiness: list[Condition],
     spec_notices: list[Notice],
     runs: Sequence[RunStatus],
     moment: Moment,
 ) -> dict[str, Any]:
-    assert subject.stored
-    findings = _findings(subject)
-    injected = [pod for pod in _present(subject) if pod.settings and subject.owns(pod)]
+    assert tracked.stored
+    findings = _findings(tracked)
+    injected = [pod for pod in _present(tracked) if pod.settings and tracked.owns(pod)]
     uninjected = Uninjected(count=len(findings.uninjected), pods=sorted(findings.uninjected)[:MAX_NAMED_PODS])
     by_reach = sorted(findings.notices, key=lambda each: (-findings.notices[each], each.message))
     notices = list(dict.fromkeys([*spec_notices, *by_reach]))
     listed = _choose(runs)
     unlisted = set(map(run_key, runs)) - set(map(run_key, listed))
     return {
-        "observed_generation": subject.stored.generation,
+        "observed_generation": tracked.stored.generation,
         "conditions": conditions.stamped(
             [*readiness, conditions.injected(uninjected), conditions.delivering(runs)],
-            subject.reported.conditions,
-            subject.stored.generation,
+            tracked.reported.conditions,
+            tracked.stored.generation,
             whole_second(moment.now),
         ),
         "pods": PodCounts(**count(injected, moment)),
@@ -142,20 +142,20 @@ def _shared(
         "notices": [_notice_status(notice, findings) for notice in notices[:MAX_NOTICES]],
         "omitted_notices": len(notices[MAX_NOTICES:]),
         "runs": listed,
-        "omitted_runs": sum(bool(subject.runs[key].pods) for key in unlisted),
+        "omitted_runs": sum(bool(tracked.runs[key].pods) for key in unlisted),
     }
 
 
-def _present(subject: Subject) -> list[Pod]:
-    return [pod for pod in subject.pods.values() if pod.deleted_at is None]
+def _present(tracked: Tracked) -> list[Pod]:
+    return [pod for pod in tracked.pods.values() if pod.deleted_at is None]
 
 
-def _findings(subject: Subject) -> Findings:
-    swept = subject.swept
-    findings = Findings(swept.affected, swept.uninjected.copy(), swept.notices.copy(), swept.examples.copy())
-    for pod in _present(subject):
-        notices = subject.concerns(pod.resource, pod.admission.notices if pod.admission else ())
-        findings.add(pod.full_name, notices, pod.is_uninjected and subject.owns(pod))
+def _findings(tracked: Tracked) -> Findings:
+    seen = tracked.unlabelled
+    findings = Findings(seen.affected, seen.uninjected.copy(), seen.notices.copy(), seen.examples.copy())
+    for pod in _present(tracked):
+        notices = tracked.concerns(pod.resource, pod.admission.notices if pod.admission else ())
+        findings.add(pod.full_name, notices, pod.is_uninjected and tracked.owns(pod))
     return findings
 
 

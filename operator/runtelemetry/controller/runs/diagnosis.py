@@ -4,23 +4,23 @@ from collections.abc import Iterator, Sequence
 
 from runtelemetry.api.status import PodCounts, RunState, SinkStatus
 from runtelemetry.contract import names
+from runtelemetry.contract.reasons import Reason
 from runtelemetry.contract.record import NOTHING_WRITTEN
-from runtelemetry.controller.tally import UNDELIVERED
 
 _STORAGE_REMEDY = "check spec.storage, and that its credentialsSecret or the pod's identity may write there"
 _REMEDIES = {
     "vertex": "check spec.vertex, the project's quota and the pod's Vertex AI role",
     "cloudLogging": "check spec.cloudLogging, the project's quota and the pod's Logs Writer role",
 }
-_LOSS_REMEDIES = {
-    "unreadable": "set agent.runAsUser to the trainer's user",
-    "too many files": "narrow spec.paths, or add to spec.exclude",
-    "backlog-full": "raise the rate limit, or set a logInterval",
-    "no-blob-bucket": "let the pod write to the Vertex instance's bucket",
+_LOSS_REMEDIES: dict[str, str] = {
+    Reason.UNREADABLE: "set agent.runAsUser to the trainer's user",
+    Reason.TOO_MANY_FILES: "narrow spec.paths, or add to spec.exclude",
+    Reason.BACKLOG_FULL: "raise the rate limit, or set a logInterval",
+    Reason.NO_BLOB_BUCKET: "let the pod write to the Vertex instance's bucket",
 }
 
 
-def judge(pods: PodCounts, sinks: Sequence[SinkStatus], paths: Sequence[str]) -> tuple[RunState, str]:
+def diagnose(pods: PodCounts, sinks: Sequence[SinkStatus], paths: Sequence[str]) -> tuple[RunState, str]:
     problems = [*_sink_problems(sinks, pods), *_pod_problems(pods)]
     state: RunState
     if not (pods.pending or pods.running):
@@ -55,9 +55,11 @@ def _sink_problems(sinks: Sequence[SinkStatus], pods: PodCounts) -> Iterator[str
             cause = f" ({sink.last_error})" if sink.last_error else ""
             yield f"The {sink.name} sink {'is' if pods.running else 'was'} failing{cause}: {remedy}."
         # More time would not have helped a pod that vanished.
-        elif pods.incomplete > pods.vanished and any(loss.reason == UNDELIVERED for loss in sink.dropped):
+        elif pods.incomplete > pods.vanished and any(
+            loss.reason == Reason.UNDELIVERED for loss in sink.dropped
+        ):
             yield f"The {sink.name} sink had data left when a pod ended: {_why_undelivered(sink)}."
-        if reasons := [loss.reason for loss in sink.dropped if loss.reason != UNDELIVERED]:
+        if reasons := [loss.reason for loss in sink.dropped if loss.reason != Reason.UNDELIVERED]:
             remedies = "; ".join(_LOSS_REMEDIES[reason] for reason in reasons if reason in _LOSS_REMEDIES)
             yield f"The {sink.name} sink dropped data ({', '.join(reasons)}){remedies and f': {remedies}'}."
 

@@ -11,14 +11,16 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, Self
 
+import msgspec
 from msgspec.structs import replace
 
-from runtelemetry.api.status import Departed, Failure, PodCounts, RunStatus
+from runtelemetry.api.status import Departed, Failure, PodCounts, RunStatus, SinkStatus
+from runtelemetry.contract import arithmetic
+from runtelemetry.contract.arithmetic import IN_STATUS, Sinks
 from runtelemetry.contract.record import NOTHING_WRITTEN, SinkRecord
 from runtelemetry.contract.settings import Identity, Settings, Storage
-from runtelemetry.controller import tally
-from runtelemetry.controller.pods import FIRST_CHECK_IN_SECONDS, Moment, Pod
-from runtelemetry.controller.verdict import judge
+from runtelemetry.controller.runs.diagnosis import diagnose
+from runtelemetry.controller.runs.pods import FIRST_CHECK_IN_SECONDS, Moment, Pod
 from runtelemetry.stores import layout
 
 
@@ -26,16 +28,16 @@ class Run:
     def __init__(self) -> None:
         self.pods: dict[str, Pod] = {}
         self._gone_counts: Counter[str] = Counter()
-        self._gone_sinks: tally.Sinks = {}
+        self._gone_sinks: Sinks = {}
         self._gone_until = 0.0  # when the last of the pods in those sums ended
         self._last: RunStatus | None = None
-        self._stored: RunStatus | None = None  # until it has been squared with the pods that remain
+        self._stored: RunStatus | None = None  # An earlier controller's report, until it is accounted for.
 
     def resume(self, stored: RunStatus) -> Self:
         """Carry on from what an earlier controller reported."""
         departed = stored.departed or Departed()
         self._gone_counts = Counter(dict(departed.pods))
-        self._gone_sinks = tally.from_status(departed.sinks)
+        self._gone_sinks = _from_status(departed.sinks)
         self._gone_until = stored.first_failure.at.timestamp() if stored.first_failure else 0
         self._last = self._stored = stored
         return self
@@ -43,13 +45,13 @@ class Run:
     def retire(self, pods: Iterable[Pod], moment: Moment) -> None:
         """Move deleted pods into the sums."""
         if self._stored:
-            self._square(self._stored, moment)
-        self.report(moment)  # keeps the times and the first failure
+            self._count_missed_deletions(self._stored, moment)
+        self.report(moment)  # The report keeps the pods' times and the first failure.
         for pod in pods:
             del self.pods[pod.uid]
             self._gone_until = max(self._gone_until, pod.ended_at or 0)
             self._gone_counts.update(pod.counted_as(moment))
-            self._gone_sinks = tally.add_sinks([self._gone_sinks, pod.sinks])
+            self._gone_sinks = _add([self._gone_sinks, pod.sinks])
 
     def report(self, moment: Moment) -> RunStatus | None:
         """None for a run of which no pod ever started."""
@@ -57,7 +59,7 @@ class Run:
             # Until they check in, the pods' share of the sums is unknown, so the old report stands.
             if any(map(_is_unheard, self._survivors(stored))) and moment.listened < FIRST_CHECK_IN_SECONDS:
                 return stored
-            self._square(stored, moment)
+            self._count_missed_deletions(stored, moment)
         pods = [pod for pod in self.pods.values() if pod.outcome != "unstarted"]
         if not pods and not self._gone_counts["total"]:
             return None
@@ -68,7 +70,7 @@ class Run:
         newest = stored.last_pod_created_at.timestamp()
         return [pod for pod in self.pods.values() if pod.created_at <= newest and pod.outcome != "unstarted"]
 
-    def _square(self, stored: RunStatus, moment: Moment) -> None:
+    def _count_missed_deletions(self, stored: RunStatus, moment: Moment) -> None:
         """Account for the pods that were deleted while no controller ran."""
         self._stored = None
         survivors = self._survivors(stored)
@@ -85,26 +87,30 @@ class Run:
             wrote_nothing=missing["wrote_nothing"],
             failed=missing["failed"],
         )
-        whole = tally.from_status(stored.sinks)
+        whole = _from_status(stored.sinks)
         if not survivors:
-            self._gone_sinks = {name: tally.closed(sink) for name, sink in whole.items()}
+            self._gone_sinks = {name: arithmetic.closed(sink) for name, sink in whole.items()}
         elif not any(map(_is_unheard, survivors)):
-            # The survivors have sent more since, so this errs low.
-            known = tally.add_sinks([self._gone_sinks, *(pod.sinks for pod in survivors)])
-            rest = {name: tally.less(sink, known.get(name, SinkRecord())) for name, sink in whole.items()}
-            self._gone_sinks = tally.add_sinks([self._gone_sinks, rest])
+            # The survivors have sent more since, so the difference errs low.
+            known = _add([self._gone_sinks, *(pod.sinks for pod in survivors)])
+            rest = {
+                name: arithmetic.without_pending(arithmetic.subtract(sink, known.get(name, SinkRecord())))
+                for name, sink in whole.items()
+            }
+            self._gone_sinks = _add([self._gone_sinks, rest])
 
     def _sum_up(self, pods: list[Pod], moment: Moment) -> RunStatus:
         deleted = [pod for pod in pods if pod.deleted_at is not None]
         gone_counts = self._gone_counts + count(deleted, moment)
-        gone_sinks = tally.add_sinks([self._gone_sinks, *(pod.sinks for pod in deleted)])
+        gone_sinks = _add([self._gone_sinks, *(pod.sinks for pod in deleted)])
         present = [pod for pod in pods if pod.deleted_at is None]
         counts = PodCounts(**(gone_counts + count(present, moment)))
-        sinks = tally.to_status(_with_present_health([*(pod.sinks for pod in present), gone_sinks], present))
-        state, message = judge(counts, sinks, _watched_paths(pods))
+        sinks = _to_status(_with_present_health([*(pod.sinks for pod in present), gone_sinks], present))
+        state, message = diagnose(counts, sinks, _watched_paths(pods))
         last = self._last
         notes = [note for pod in pods if pod.record for note in pod.record.notes]
-        notes = [note for note in notes if not note.startswith(NOTHING_WRITTEN)]  # that is for `judge` to say
+        # Whether nothing was written is a matter for the whole run, which `diagnose` speaks of.
+        notes = [note for note in notes if not note.startswith(NOTHING_WRITTEN)]
         has_ended = not (counts.pending or counts.running)
         created = [whole_second(pod.created_at) for pod in pods]
         created += [last.started_at, last.last_pod_created_at] if last else []
@@ -121,8 +127,8 @@ class Run:
             pods=counts,
             sinks=sinks,
             first_failure=self._first_failure(pods, has_ended),
-            notes=list(tally.few(notes or (last.notes if last and not present else ()))),
-            departed=Departed(pods=PodCounts(**gone_counts), sinks=tally.to_status(gone_sinks))
+            notes=_few(notes or (last.notes if last and not present else ())),
+            departed=Departed(pods=PodCounts(**gone_counts), sinks=_to_status(gone_sinks))
             if gone_counts["total"]
             else None,
         )
@@ -137,8 +143,29 @@ class Run:
         return min(failures, key=lambda failure: failure.at, default=None)
 
 
+def _add(parts: Iterable[Sinks]) -> dict[str, SinkRecord]:
+    return arithmetic.add_by_name(parts, IN_STATUS)
+
+
+def _few(notes: Iterable[str]) -> list[str]:
+    return list(arithmetic.few(notes, IN_STATUS.notes, IN_STATUS.text_length))
+
+
+def _to_status(sinks: Sinks) -> list[SinkStatus]:
+    """An error that a retry has made good is left out."""
+    current = {
+        name: sink if sink.state == "failing" else replace(sink, last_error="")
+        for name, sink in sinks.items()
+    }
+    return [SinkStatus(name=name, **msgspec.to_builtins(sink)) for name, sink in current.items()]
+
+
+def _from_status(sinks: Iterable[SinkStatus]) -> Sinks:
+    return {sink.name: msgspec.convert(sink.as_json(), SinkRecord) for sink in sinks}
+
+
 def _since_restart(pods: list[Pod], gone_until: float) -> list[Pod]:
-    """Those made after all earlier ones, now deleted, had ended. `pods` are oldest first."""
+    """The pods made after all earlier ones, now deleted, had ended. `pods` are oldest first."""
     start = len(pods)
     for position, pod in enumerate(pods):
         if 0 < gone_until < pod.created_at:
@@ -155,14 +182,14 @@ def _is_unheard(pod: Pod) -> bool:
     return pod.ended_at is None and pod.record is None
 
 
-def _with_present_health(parts: list[tally.Sinks], present: list[Pod]) -> tally.Sinks:
+def _with_present_health(parts: list[Sinks], present: list[Pod]) -> Sinks:
     """A pod that ended while a sink was failing must not make its successors look ill."""
-    sinks = dict(tally.add_sinks(parts))
+    sinks = _add(parts)
     running = [pod.sinks for pod in present if pod.outcome == "running"]
     for name, sink in sinks.items():
         if sink.state == "failing" and running:
-            state = tally.worst_state(each[name] for each in running if name in each)
-            sinks[name] = sink if state == "failing" else replace(sink, state=state, last_error="")
+            state = arithmetic.worst_state(each[name] for each in running if name in each)
+            sinks[name] = replace(sink, state=state)
     return sinks
 
 

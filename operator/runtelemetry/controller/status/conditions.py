@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from runtelemetry.api.status import Condition, RunStatus, Uninjected
-from runtelemetry.controller.verdict import plural, wrote_nothing
+from runtelemetry.controller.runs.diagnosis import plural, wrote_nothing
 from runtelemetry.vertex.provisioning import Outcome
 
 VERTEX_READY = "VertexReady"
@@ -32,7 +32,7 @@ def ready(message: str, vertex: Condition | None) -> list[Condition]:
 
 
 def vertex_ready(outcome: Outcome | None, previous: Iterable[Condition]) -> Condition:
-    if outcome is None:  # after a restart, what was known stands until Google has been asked
+    if outcome is None:  # After a restart, the old condition stands until Google has been asked.
         unasked = condition(VERTEX_READY, "Unknown", "Checking", "Looking for the instance.")
         return next((each for each in previous if each.type == VERTEX_READY), unasked)
     if outcome.ready:
@@ -52,7 +52,7 @@ def injected(uninjected: Uninjected) -> Condition:
 
 
 def delivering(runs: Sequence[RunStatus]) -> Condition:
-    """It speaks of the runs under way, or else of the one that ended last. `runs` are newest first."""
+    """About the runs under way, or else the one that ended last. `runs` are newest first."""
     current = [run for run in runs if run.ended_at is None] or runs[:1]
     if not current:
         return condition("Delivering", "Unknown", "NoRuns", "No pod has been injected yet.")

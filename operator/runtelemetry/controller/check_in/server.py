@@ -12,12 +12,12 @@ from runtelemetry.contract.checkin import (
     Rates,
     Reply,
 )
-from runtelemetry.controller.cluster import Cluster
+from runtelemetry.controller.check_in.tokens import BusyError, Tokens
 from runtelemetry.controller.metrics import Metrics
-from runtelemetry.controller.pods import Pod
-from runtelemetry.controller.provisioning import Provisioning
 from runtelemetry.controller.retry import API_FAILURES
-from runtelemetry.controller.tokens import BusyError, Tokens
+from runtelemetry.controller.runs.pods import Pod
+from runtelemetry.controller.state.cluster import Cluster
+from runtelemetry.controller.vertex.provisioning import Provisioning
 from runtelemetry.kube import Api
 
 _AWAITING_INSTANCE_SECONDS = 5
@@ -45,13 +45,13 @@ class CheckIns:
         except (BusyError, *API_FAILURES):
             response = web.Response(status=503, text="the API server cannot vouch for this pod just now")
         self._metrics.check_ins.labels(response.status).inc()
-        response.force_close()  # thousands of idle TLS connections would cost far more than handshakes
+        response.force_close()  # Thousands of idle TLS connections would cost far more than handshakes.
         return response
 
     async def _answer(self, request: web.Request) -> Reply:
         if (size := request.content_length or 0) > MAX_CHECK_IN_BYTES:
             raise web.HTTPRequestEntityTooLarge(MAX_CHECK_IN_BYTES, size)
-        pod = await self._speaker(request)
+        pod = await self._caller(request)
         assert pod.settings
         try:
             check_in = msgspec.json.decode(await request.read(), type=CheckIn)
@@ -69,20 +69,20 @@ class CheckIns:
             else _AWAITING_INSTANCE_SECONDS,
         )
 
-    async def _speaker(self, request: web.Request) -> Pod:
+    async def _caller(self, request: web.Request) -> Pod:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        speaker = (
-            await self._tokens.speaker(token) if scheme == "Bearer" and token and token.isascii() else None
+        caller = (
+            await self._tokens.caller(token) if scheme == "Bearer" and token and token.isascii() else None
         )
-        if speaker is None:
+        if caller is None:
             raise web.HTTPUnauthorized(
                 text=f"send a token bound to a pod and to the audience {names.TOKEN_AUDIENCE}"
             )
-        pod = self._cluster.pods.get(speaker.uid)
-        if pod is None:  # the agent can be quicker than our watch
-            body = await self._api.get(f"/api/v1/namespaces/{speaker.namespace}/pods/{speaker.name}")
+        pod = self._cluster.pods.get(caller.uid)
+        if pod is None:  # The agent can be quicker than our watch.
+            body = await self._api.get(f"/api/v1/namespaces/{caller.namespace}/pods/{caller.name}")
             metadata = body["metadata"] if body else {}
-            if body and metadata["uid"] == speaker.uid and names.NAME_LABEL in metadata.get("labels", {}):
+            if body and metadata["uid"] == caller.uid and names.NAME_LABEL in metadata.get("labels", {}):
                 pod = self._cluster.see_pod(body)
         if pod is None or pod.settings is None:
             raise web.HTTPForbidden(text="this pod is gone, or was not injected")

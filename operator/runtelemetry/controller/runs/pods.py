@@ -7,12 +7,11 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from runtelemetry.contract import names
+from runtelemetry.contract import arithmetic, names
 from runtelemetry.contract.admission import Admission
 from runtelemetry.contract.checkin import CHECK_IN_SECONDS
 from runtelemetry.contract.record import DeliveryRecord
 from runtelemetry.contract.settings import Settings
-from runtelemetry.controller import tally
 from runtelemetry.injection.pods import admission_of, labels_of, settings_of
 from runtelemetry.injection.workloads import is_helper
 from runtelemetry.stores import layout
@@ -76,12 +75,12 @@ class Pod:
         return self.record is not None and self.record.final and not self.agent_ended_first
 
     @property
-    def sinks(self) -> tally.Sinks:
+    def sinks(self) -> arithmetic.Sinks:
         if self.record is None:
             return {}
         if self.ended_at is None:
             return self.record.sinks
-        return {name: tally.closed(sink) for name, sink in self.record.sinks.items()}
+        return {name: arithmetic.closed(sink) for name, sink in self.record.sinks.items()}
 
     @property
     def failure(self) -> Exit | None:
@@ -117,7 +116,7 @@ class Pod:
         """Keep the record if it is news. A termination message is a shortened copy of the last check-in."""
         if self.record and (record.updated_at, record.final) <= (self.record.updated_at, self.record.final):
             return False
-        self.record = tally.bounded(record)
+        self.record = arithmetic.bounded(record, arithmetic.IN_STATUS)
         return True
 
     def follow(self, body: Body, now: float) -> None:
@@ -162,7 +161,7 @@ def read_pod(body: Body) -> Pod:
     )
 
 
-def last_words(body: Body) -> list[DeliveryRecord]:
+def termination_records(body: Body) -> list[DeliveryRecord]:
     """The records in the agent's termination messages."""
     states = _states(body.get("status", {}).get("initContainerStatuses"), names.AGENT_CONTAINER)
     records = (_record(state.get("terminated", {}).get("message", "")) for state in states)
@@ -188,7 +187,7 @@ def _settings(body: Body) -> Settings | None:
             layout.pod_folder(settings.storage, identity)
     except ValueError:
         return None
-    return replace(settings, identity=identity, controller=None)  # the CA is most of its size
+    return replace(settings, identity=identity, controller=None)  # The controller's CA is most of the size.
 
 
 def _states(statuses: list[Body] | None, container: str) -> list[Body]:
@@ -215,5 +214,5 @@ def _last_end(statuses: list[Body] | None, container: str) -> Body | None:
 def _record(text: str) -> DeliveryRecord | None:
     try:
         return msgspec.json.decode(text, type=DeliveryRecord)
-    except (msgspec.DecodeError, RecursionError):  # the agent was killed before it could write one
+    except (msgspec.DecodeError, RecursionError):  # The agent was killed before it could write a record.
         return None

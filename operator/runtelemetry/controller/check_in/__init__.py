@@ -1,0 +1,1 @@
+"""The server at which agents check in."""

@@ -1,0 +1,1 @@
+"""Pods and their delivery records, summed into runs."""

@@ -1,0 +1,1 @@
+"""Creating and deleting Vertex TensorBoard instances for resources and policies."""
