@@ -11,12 +11,23 @@ from runtelemetry.api.values import quantity
 from runtelemetry.contract import names
 from runtelemetry.contract.admission import Admission, ConsoleMethod, Notice
 from runtelemetry.contract.settings import Console, Settings
-from runtelemetry.injection import console, maxtext, parts, pods, sidecar, sizing, variables, workloads
+from runtelemetry.injection import (
+    console,
+    credentials,
+    maxtext,
+    parts,
+    pods,
+    sidecar,
+    sizing,
+    variables,
+    workloads,
+)
 from runtelemetry.injection.decision import Decision, limited_containers
 from runtelemetry.injection.pods import Json
 from runtelemetry.injection.sidecar import Installation
 from runtelemetry.injection.volumes import AgentVolumes
-from runtelemetry.policy.allow import restricts_places
+from runtelemetry.policy import destinations
+from runtelemetry.policy.allow import has_allow_list
 from runtelemetry.policy.limits import limits_of
 from runtelemetry.policy.settings import from_effective
 
@@ -74,8 +85,8 @@ def _inject(original: Json, decision: Decision, spec: Telemetry, surroundings: S
 
     settings, method = _add_relays(pod, trainer, decision, settings, notices)
     installation = surroundings.installation
-    secret = spec.storage.credentials_secret if spec.storage else None
-    agent = sidecar.agent(settings, installation, seen, secret, any(map(restricts_places, decision.enforced)))
+    agent = sidecar.agent(settings, installation, seen, credentials.borrowed_variables(spec, seen))
+    credentials.add_secrets(pod, agent, spec, any(map(has_allow_list, decision.enforced)))
     common = sidecar.common_fields(
         installation, resources, sidecar.security_context(pod, trainer, asked.run_as_user)
     )
@@ -83,7 +94,7 @@ def _inject(original: Json, decision: Decision, spec: Telemetry, surroundings: S
     pod["spec"]["initContainers"].append(agent | common)
     if settings.console:
         pod["spec"]["initContainers"].insert(0, sidecar.installer() | common)
-    pod["spec"]["volumes"] += sidecar.volumes(settings, secret)
+    pod["spec"]["volumes"] += sidecar.volumes(settings)
     for name in installation.pull_secrets:
         if not pods.named(pod["spec"].setdefault("imagePullSecrets", []), name):
             pod["spec"]["imagePullSecrets"].append({"name": name})
@@ -108,8 +119,7 @@ def _settings(
     if settings.vertex and settings.vertex.source and not position.run_has_rank_zero:
         message = "vertex.source is read by rank 0, and this run has none; use an indexed Job or a JobSet"
         notices.append(Notice("SourceNotRead", message))
-    has_files_to_send = settings.storage or settings.vertex or settings.cloud_logging
-    watched = seen.watch(settings.paths) if has_files_to_send else {}
+    watched = seen.watch(settings.paths) if destinations.in_use(settings) else {}
     if first := next(filter(seen.is_writable, watched), None):
         variables.set_defaults(seen.trainer, names.trainer_variables(first))
     installation = surroundings.installation

@@ -7,34 +7,12 @@ import msgspec
 
 from runtelemetry.contract import names
 from runtelemetry.contract.settings import Controller, Settings
-from runtelemetry.injection import parts, pods, variables
+from runtelemetry.injection import parts, variables
 from runtelemetry.injection.pods import Json
 from runtelemetry.injection.volumes import AgentVolumes
 
-_CREDENTIALS_DIR = "/.runtelemetry/credentials"
 _API_TOKEN_DIR = "/var/run/secrets/kubernetes.io/serviceaccount"
 _IMAGE_USER = 65532
-
-# What cloud identity webhooks and users give the trainer, and the agent needs to be the same principal.
-_IDENTITY_FILES = (
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
-    "GOOGLE_APPLICATION_CREDENTIALS",
-)
-_REGION = ("AWS_REGION", "AWS_DEFAULT_REGION")
-_IDENTITY_VALUES = (
-    "AWS_ROLE_ARN",
-    "AWS_STS_REGIONAL_ENDPOINTS",
-    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-    *_REGION,
-)
-_CREDENTIAL_KEYS = (
-    "AWS_ACCESS_KEY_ID",
-    "AWS_SECRET_ACCESS_KEY",
-    "AWS_SESSION_TOKEN",
-    "GOOGLE_APPLICATION_CREDENTIALS",
-    *_REGION,
-)
 
 
 @dataclass(frozen=True)
@@ -86,11 +64,7 @@ def installer() -> Json:
     }
 
 
-def agent(
-    settings: Settings, installation: Installation, seen: AgentVolumes, secret: str | None, restricted: bool
-) -> Json:
-    """`restricted` says that a policy limits where data may go."""
-    borrowed = [] if secret else _trainers_identity(seen)
+def agent(settings: Settings, installation: Installation, seen: AgentVolumes, borrowed: list[Json]) -> Json:
     container: Json = {
         "name": names.AGENT_CONTAINER,
         "restartPolicy": "Always",
@@ -109,12 +83,10 @@ def agent(
     }
     if settings.console:
         container["volumeMounts"].append({"name": parts.CONSOLE_VOLUME, "mountPath": names.CONSOLE_DIR})
-    if secret:
-        _add_secret(container, secret, restricted)
     return container
 
 
-def volumes(settings: Settings, secret: str | None) -> list[Json]:
+def volumes(settings: Settings) -> list[Json]:
     token = {
         "serviceAccountToken": {"audience": names.TOKEN_AUDIENCE, "expirationSeconds": 3600, "path": "token"}
     }
@@ -122,11 +94,6 @@ def volumes(settings: Settings, secret: str | None) -> list[Json]:
     return [
         *({"name": name, "emptyDir": {}} for name in scratch),
         {"name": parts.TOKEN_VOLUME, "projected": {"sources": [token]}},
-        *(
-            [{"name": parts.CREDENTIALS_VOLUME, "secret": {"secretName": secret, "optional": True}}]
-            if secret
-            else []
-        ),
     ]
 
 
@@ -144,33 +111,4 @@ def _own_variables(settings: Settings, installation: Installation) -> list[Json]
         *({"name": name, "value": variables.literal(value)} for name, value in values.items()),
         *({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}} for name, path in from_pod.items()),
         {"name": names.SETTINGS_VARIABLE, "value": settings_json},
-    ]
-
-
-def _trainers_identity(seen: AgentVolumes) -> list[Json]:
-    files = {
-        name: path for name, path in pods.literal_variables(seen.trainer).items() if name in _IDENTITY_FILES
-    }
-    return [
-        *variables.with_dependencies(seen.trainer, _IDENTITY_VALUES),
-        *(
-            {"name": name, "value": seen.mirror(path)}
-            for name, path in files.items()
-            if seen.can_mirror(path)
-        ),
-    ]
-
-
-def _add_secret(container: Json, secret: str, restricted: bool) -> None:
-    # Every reference is optional: a missing Secret must fail the upload, and not the pod's start.
-    container["volumeMounts"].append(
-        {"name": parts.CREDENTIALS_VOLUME, "mountPath": _CREDENTIALS_DIR, "readOnly": True}
-    )
-    if not restricted:
-        container["envFrom"] = [{"secretRef": {"name": secret, "optional": True}}]
-        return
-    # A key such as AWS_ENDPOINT_URL or HTTPS_PROXY would be a way round the allow-list.
-    container["env"] += [
-        {"name": key, "valueFrom": {"secretKeyRef": {"name": secret, "key": key, "optional": True}}}
-        for key in _CREDENTIAL_KEYS
     ]

@@ -10,10 +10,10 @@ from runtelemetry.api.values import quantity
 from runtelemetry.contract.settings import Settings
 from runtelemetry.injection import pods
 from runtelemetry.injection.pods import Json
+from runtelemetry.policy import destinations
 
 _MIB = 2**20
-# Each part's measured peak at its limits (100,000 files, 8 MiB images), with room to spare.
-_BASE_MIB, _GCS_MIB, _LOGGING_MIB, _VERTEX_MIB = 192, 32, 32, 128
+_BASE_MIB = 192  # The agent's measured peak with 100,000 files, with room to spare.
 _CPU_UNLIMITED = Decimal("0.1")
 _CPU_LIMITED = Decimal("0.25")  # a limit also slows the last flush, so it needs more than the average
 
@@ -75,12 +75,7 @@ def _amounts(pod: Json, settings: Settings, resource: str, stated: Json) -> tupl
 
 
 def _memory(settings: Settings) -> Decimal:
-    uses_gcs = settings.storage is not None and settings.storage.url.startswith("gs://")
-    extras = (
-        _GCS_MIB * uses_gcs
-        + _LOGGING_MIB * bool(settings.cloud_logging)
-        + _VERTEX_MIB * bool(settings.vertex)
-    )
+    extras = sum(each.memory_mib(each.section(settings)) for each in destinations.in_use(settings))
     return Decimal((_BASE_MIB + extras) * _MIB)
 
 

@@ -1,61 +1,54 @@
-"""Allow-lists. Places are parsed and compared part by part, so s3://team never admits s3://team-b."""
+"""Allow-lists. URLs are parsed and compared part by part, so s3://team never admits s3://team-b."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from runtelemetry import templates
 from runtelemetry.api.policy import ClusterTelemetryPolicy
 from runtelemetry.api.resource import Telemetry
 from runtelemetry.contract.admission import Notice
+from runtelemetry.policy import destinations
+from runtelemetry.policy.destinations import Address
 
-_UNKNOWN = "\0"  # stands for whatever a pod or a file's name may put there, and equals nothing
-
-
-class _Place(NamedTuple):
-    field: str
-    value: str
+_UNKNOWN = "\0"  # This stands for whatever a pod or a file's name may put in a URL, and equals nothing.
 
 
 def violations(spec: Telemetry, policy: ClusterTelemetryPolicy, namespace: str) -> list[Notice]:
-    """Each place in an effective spec that the policy does not allow."""
-    allow = policy.spec.allow
-    found: list[tuple[_Place, list[str]]] = []
-    if allow.storage_urls is not None:
-        folders = [templates.render(url, {"namespace": namespace}) for url in allow.storage_urls]
-        found += [
-            (place, folders) for place in _folders(spec) if not _is_below(place.value, folders, namespace)
-        ]
-    for places, allowed in (
-        (_endpoints(spec), _allowed_endpoints(policy)),
-        (_projects(spec), allow.google_projects),
-        (_regions(spec), allow.vertex_regions),
-        (_instances(spec), allow.vertex_instances),
-    ):
-        if allowed is not None:
-            found += [(place, allowed) for place in places if place.value not in allowed]
-    return [
-        Notice(
-            "NotAllowed",
-            f"{place.field} is {place.value}, which policy {policy.name} does not allow; "
-            + (f"use {' or '.join(allowed)}" if allowed else "remove it"),
-            policy.name,
-        )
-        for place, allowed in found
-    ]
+    """Each address in an effective spec that the policy does not allow."""
+    found = []
+    for address in _addresses(spec):
+        allowed = _allowed(address.allow_list, policy, namespace)
+        if allowed is not None and not _is_among(address, allowed, namespace):
+            remedy = f"use {' or '.join(allowed)}" if allowed else "remove it"
+            message = f"{address.field} is {address.value}, which policy {policy.name} does not allow"
+            found.append(Notice("NotAllowed", f"{message}; {remedy}", policy.name))
+    return found
 
 
-def restricts_places(policy: ClusterTelemetryPolicy) -> bool:
+def has_allow_list(policy: ClusterTelemetryPolicy) -> bool:
     return bool(policy.spec.allow.as_json())
 
 
-def _folders(spec: Telemetry) -> Iterator[_Place]:
-    if spec.storage and spec.storage.url:
-        url = spec.storage.url.rstrip("/")
-        yield _Place("storage.url with storage.path", f"{url}/{spec.storage.path}")
-        for index, rule in enumerate(spec.artifacts or ()):
-            yield _Place(f"storage.url with artifacts[{index}].remoteName", f"{url}/{rule.remote_name}")
-    if spec.vertex and spec.vertex.source:
-        yield _Place("vertex.source", spec.vertex.source)
+def _addresses(spec: Telemetry) -> Iterator[Address]:
+    for destination in destinations.in_use(spec):
+        yield from destination.addresses(spec)
+
+
+def _allowed(name: str, policy: ClusterTelemetryPolicy, namespace: str) -> list[str] | None:
+    """One of the policy's lists, or None if it allows everything."""
+    allow = policy.spec.allow
+    listed: list[str] | None = getattr(allow, name)
+    if name == "storage_urls" and listed:
+        return [templates.render(url, {"namespace": namespace}) for url in listed]
+    # A bucket's name means nothing if a tenant can choose the server that has it.
+    if name == "storage_endpoints" and listed is None and allow.storage_urls is not None:
+        return [each.value for each in _addresses(policy.spec.defaults) if each.allow_list == name]
+    return listed
+
+
+def _is_among(address: Address, allowed: list[str], namespace: str) -> bool:
+    if address.allow_list == "storage_urls":
+        return _is_below(address.value, allowed, namespace)
+    return _normalised(address.value) in map(_normalised, allowed)
 
 
 def _is_below(template: str, folders: list[str], namespace: str) -> bool:
@@ -65,36 +58,9 @@ def _is_below(template: str, folders: list[str], namespace: str) -> bool:
     return any(parts[: len(prefix)] == prefix for prefix in prefixes)
 
 
-def _origin(endpoint: str) -> str:
-    default_port = ":443" if endpoint.startswith("https:") else ":80"
-    return endpoint.lower().rstrip("/").removesuffix(default_port)
-
-
-def _allowed_endpoints(policy: ClusterTelemetryPolicy) -> list[str] | None:
-    allow = policy.spec.allow
-    if allow.storage_endpoints is not None:
-        return [_origin(endpoint) for endpoint in allow.storage_endpoints]
-    # A bucket's name means nothing if a tenant can choose the server that has it.
-    return None if allow.storage_urls is None else [place.value for place in _endpoints(policy.spec.defaults)]
-
-
-def _endpoints(spec: Telemetry) -> Iterator[_Place]:
-    if spec.storage and spec.storage.endpoint:
-        yield _Place("storage.endpoint", _origin(spec.storage.endpoint))
-
-
-def _projects(spec: Telemetry) -> Iterator[_Place]:
-    for name, destination in (("vertex", spec.vertex), ("cloudLogging", spec.cloud_logging)):
-        if destination and destination.project:
-            yield _Place(f"{name}.project", destination.project)
-
-
-def _regions(spec: Telemetry) -> Iterator[_Place]:
-    if spec.vertex and spec.vertex.region:
-        yield _Place("vertex.region", spec.vertex.region)
-
-
-def _instances(spec: Telemetry) -> Iterator[_Place]:
-    if (vertex := spec.vertex) and vertex.tensorboard:
-        name = f"projects/{vertex.project}/locations/{vertex.region}/tensorboards/{vertex.tensorboard}"
-        yield _Place("vertex.tensorboard", name)
+def _normalised(value: str) -> str:
+    """A server's URL has several spellings, and any other value has one."""
+    if "://" not in value:
+        return value
+    default_port = ":443" if value.startswith("https:") else ":80"
+    return value.lower().rstrip("/").removesuffix(default_port)

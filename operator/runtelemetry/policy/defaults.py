@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from runtelemetry.policy.destinations import DESTINATIONS
+
 _TEMPORARY_FILES = ["*.tmp", "*.tmp-*", "*.partial", "*.part", "*.swp", "*~", "*.lock", ".nfs*", "lost+found"]
 _CHECKPOINTS = [
     "checkpoints",
@@ -20,10 +22,7 @@ BUILT_IN: dict[str, Any] = {
     "paths": ["/telemetry"],
     "exclude": _TEMPORARY_FILES + _CHECKPOINTS,
     "flushInterval": "10s",
-    "storage.path": "{namespace}/{run_name}/rank-{rank}",
-    "vertex.region": "us-central1",
-    "vertex.experiment": "{run_name}",
-    "vertex.deletionPolicy": "Retain",
+    **{f"{each.name}.{path}": value for each in DESTINATIONS for path, value in each.defaults.items()},
     "console.level": "DEBUG",
     "console.progressInterval": "30s",
 }

@@ -7,13 +7,13 @@ from typing import Any
 from runtelemetry.api.policy import ClusterTelemetryPolicy
 from runtelemetry.api.resource import Telemetry
 from runtelemetry.contract.admission import Notice
-from runtelemetry.policy import allow
+from runtelemetry.policy import allow, destinations
 from runtelemetry.policy.defaults import BUILT_IN
 from runtelemetry.policy.fields import flatten, unflatten
 from runtelemetry.policy.limits import limits_console, limits_of
 
 # The field without which a destination has nowhere to send to.
-_ADDRESS_OF = {"storage": "storage.url", "vertex": "vertex.project", "cloudLogging": "cloudLogging.project"}
+_ADDRESS_OF = {each.name: f"{each.name}.{each.required_field}" for each in destinations.DESTINATIONS}
 _DESTINATIONS = (*_ADDRESS_OF, "console")
 _TENANT = "RunTelemetry"
 
@@ -28,7 +28,7 @@ class Resolution:
     @property
     def has_effect(self) -> bool:
         spec = self.spec
-        return any((spec.storage, spec.vertex, spec.cloud_logging, spec.console and spec.console.enabled))
+        return bool(destinations.in_use(spec) or (spec.console and spec.console.enabled))
 
 
 @dataclass
@@ -67,7 +67,7 @@ def resolve(spec: Telemetry | None, policies: Iterable[ClusterTelemetryPolicy], 
 
 
 def no_destination(resource_name: str) -> Notice:
-    message = f"RunTelemetry {resource_name} has no destination; set storage, vertex, cloudLogging or console"
+    message = f"RunTelemetry {resource_name} has no destination; set {', '.join(_ADDRESS_OF)} or console"
     return Notice("NoDestination", message)
 
 
