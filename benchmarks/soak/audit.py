@@ -5,7 +5,6 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import get_args
 from unittest import mock
 
 import msgspec
@@ -17,7 +16,8 @@ from benchmarks.soak import trainer
 from benchmarks.soak.containers import statuses
 from dev.node.team import TRAINER, Team, agent_ending
 from dev.processes import wait_for
-from runtelemetry.contract.record import DeliveryRecord, SinkName
+from runtelemetry.contract.record import DeliveryRecord
+from runtelemetry.policy.destinations import DESTINATIONS
 from runtelemetry.stores import layout
 from testkit.fakes.cloud_logging import FakeCloudLogging, payload_of
 from testkit.fakes.vertex import FakeVertex
@@ -133,7 +133,7 @@ class Audit:
             return "there is none"
         record = msgspec.json.decode(text, type=DeliveryRecord)
         whole = {name for name, sink in record.sinks.items() if sink.whole and sink.state == "ok"}
-        if record.final and whole == set(get_args(SinkName)):
+        if record.final and whole == {name for each in DESTINATIONS for name in each.sinks}:
             last_steps = {record.sinks[name].last_step for name in ("events", "vertex")}
             if last_steps == {self._steps[-1]}:
                 return ""

@@ -58,8 +58,12 @@ class SinkStatus(Model):
     state: SinkState = Field("waiting", description="`ok` means that the destination acknowledged data.")
     location: str = Field("", description="Where one of the pods' data is.")
     last_step: int | None = Field(None, description="The highest step stored.")
+    written_bytes: int = Field(
+        0, description="Bytes that trainers wrote: the sum of delivered, pending, skipped and dropped."
+    )
+    delivered_bytes: int = Field(0, description="Of the written bytes, those that have arrived.")
     sent_items: int = Field(0, description="Records, files or entries delivered.")
-    sent_bytes: int = Field(0, description="Bytes delivered.")
+    sent_bytes: int = Field(0, description="Bytes sent, in the destination's own format.")
     pending_items: int = Field(0, description="Items that running pods have yet to deliver.")
     pending_bytes: int = Field(0, description="Bytes that running pods have yet to deliver.")
     lag_seconds: int = Field(0, description="How long the oldest pending data has waited.")

@@ -46,6 +46,8 @@ def worst_state(sinks: Iterable[SinkRecord]) -> SinkState:
 
 def add_omissions(omissions: Iterable[Omission], bounds: Bounds = IN_RECORD) -> tuple[Omission, ...]:
     """One omission for each reason. A negative amount takes back what was counted before."""
+    if not (omissions := tuple(omissions)):  # Most sinks have none, and a controller adds up thousands.
+        return ()
     groups: defaultdict[str, list[Omission]] = defaultdict(list)
     for omission in omissions:
         reason = omission.reason[:_LONGEST_LABEL]
@@ -66,7 +68,8 @@ def add_omissions(omissions: Iterable[Omission], bounds: Bounds = IN_RECORD) -> 
 
 def add(sinks: Sequence[SinkRecord], bounds: Bounds = IN_RECORD) -> SinkRecord:
     def texts(groups: Iterable[Iterable[str]], most: int) -> tuple[str, ...]:
-        return few((text for group in groups for text in group), most, bounds.text_length)
+        found = [text for group in groups for text in group if text]
+        return few(found, most, bounds.text_length) if found else ()
 
     steps = [sink.last_step for sink in sinks if sink.last_step is not None]
     failing_first = sorted(sinks, key=lambda sink: sink.state != "failing")
@@ -139,6 +142,7 @@ def bounded(record: DeliveryRecord, bounds: Bounds) -> DeliveryRecord:
         record,
         sinks=add_by_name([record.sinks], bounds),
         notes=few(record.notes, bounds.notes, bounds.text_length),
+        restarts=_total([record.restarts]),
         last_restart=record.last_restart[: bounds.text_length],
     )
 
@@ -157,7 +161,8 @@ def _ever_shorter(record: DeliveryRecord) -> Iterator[DeliveryRecord]:
         short = bounded(record, Bounds(IN_RECORD.reasons, most, most, length))
         # A location that was cut would point somewhere else.
         sinks = {
-            name: replace(sink, location=record.sinks[name].location) for name, sink in short.sinks.items()
+            name: replace(sink, location=record.sinks.get(name, sink).location)
+            for name, sink in short.sinks.items()
         }
         yield replace(short, sinks=sinks)
     # The controller knows the pod's identity and locations without being told.

@@ -1,7 +1,7 @@
 """Prometheus metrics: the controller's own, and the agents', from their check-ins."""
 
 import collections
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter
@@ -9,22 +9,26 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from runtelemetry.contract import arithmetic
+from runtelemetry.contract.reasons import Reason
 from runtelemetry.contract.record import DeliveryRecord, SinkRecord
 from runtelemetry.controller.runs.pods import Pod
 from runtelemetry.controller.state.cluster import Cluster
+from runtelemetry.policy.destinations import DESTINATIONS
 
 MOST_NAMESPACES = 200
-MOST_REASONS = 40
+# An agent of another release may report sinks and reasons that this one does not know.
+MOST_UNKNOWN_SINKS = 8
+MOST_UNKNOWN_REASONS = 20
 # The label is not "namespace", since Prometheus gives that name to the controller's own.
 _SINK_LABELS = ("run_namespace", "sink")
 
 
 class _Vocabulary:
-    """The first few values of a label. The rest share one."""
+    """A label's known values, and the first few others. The rest share one value."""
 
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._known: set[str] = set()
+    def __init__(self, most_others: int, known: Iterable[str] = ()) -> None:
+        self._known = set(known)
+        self._size = len(self._known) + most_others
 
     def __getitem__(self, value: str) -> str:
         if len(self._known) < self._size:
@@ -36,7 +40,8 @@ class Metrics(Collector):
     def __init__(self, cluster: Cluster, registry: CollectorRegistry) -> None:
         self._cluster = cluster
         self._namespaces = _Vocabulary(MOST_NAMESPACES)
-        self._reasons = _Vocabulary(MOST_REASONS)
+        self._reasons = _Vocabulary(MOST_UNKNOWN_REASONS, Reason)
+        self._sinks = _Vocabulary(MOST_UNKNOWN_SINKS, (sink for each in DESTINATIONS for sink in each.sinks))
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"runtelemetry_{name}", meaning, labels, registry=registry)
@@ -70,11 +75,11 @@ class Metrics(Collector):
             dropped = sum(each.count for each in new.dropped), sum(each.bytes for each in new.dropped)
             amounts = new.sent_bytes, new.sent_items, new.errors, *dropped
             for series, amount in zip(
-                self._series(self._namespaces[pod.namespace], name), amounts, strict=True
+                self._series(self._namespaces[pod.namespace], self._sinks[name]), amounts, strict=True
             ):
                 series.inc(amount)
             for each in new.dropped:
-                self._drops.labels(name, self._reasons[each.reason]).inc(each.count)
+                self._drops.labels(self._sinks[name], self._reasons[each.reason]).inc(each.count)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         moment = self._cluster.moment()
@@ -85,7 +90,7 @@ class Metrics(Collector):
                 namespace = self._namespaces[pod.namespace]
                 pods.update((namespace, state) for state in pod.counted_as(moment) if state != "total")
                 for name, sink in pod.sinks.items() if pod.outcome == "running" else ():
-                    sinks[namespace, name].append(sink)
+                    sinks[namespace, self._sinks[name]].append(sink)
         objects: collections.Counter[tuple[str, ...]] = collections.Counter()
         uninjected: collections.Counter[tuple[str, ...]] = collections.Counter()
         for tracked in list(self._cluster.tracked.values()):

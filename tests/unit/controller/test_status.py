@@ -1,7 +1,6 @@
 """From pods and records to status, with no API server and a clock that the test turns."""
 
 import json
-import uuid
 
 import pytest
 from hypothesis import given, settings
@@ -12,87 +11,15 @@ from prometheus_client import CollectorRegistry
 from runtelemetry.api.status import MAX_NAMED_PODS, MAX_RUNS
 from runtelemetry.contract.record import NOTHING_WRITTEN, Omission, SinkRecord, TrainerExit
 from runtelemetry.contract.settings import Identity, Storage
-from runtelemetry.controller.metrics import MOST_REASONS, Metrics
+from runtelemetry.controller.metrics import MOST_UNKNOWN_REASONS, Metrics
 from runtelemetry.controller.runs.pods import FIRST_CHECK_IN_SECONDS, SILENCE_SECONDS
 from runtelemetry.controller.runs.run import run_location
-from runtelemetry.controller.state.cluster import LINGER_SECONDS, Cluster
+from runtelemetry.controller.state.cluster import LINGER_SECONDS
 from runtelemetry.controller.state.resources import key_of
-from runtelemetry.controller.status import announcements, report
+from runtelemetry.controller.status import announcements
 from testkit.controller import condition
 from testkit.fakes import pods
-
-
-class World:
-    """Plays the API server and the publisher."""
-
-    def __init__(self, manifest=None):
-        self.now = 1_800_000_000.0
-        self.manifest = manifest or pods.resource()
-        self.manifest["metadata"] |= {"uid": "resource", "generation": 1}
-        self.bodies = {}
-        self.restart()
-
-    def restart(self):
-        self.cluster = Cluster(lambda: self.now)
-        self.cluster.see_object(self.manifest)
-        for body in self.bodies.values():
-            self.cluster.see_pod(body)
-
-    def wait(self, seconds):
-        self.now += seconds
-        self.cluster.tidy()
-
-    def create(self, status=None, injected=True, policies=(), **which):
-        self.now += 1
-        body = pods.job_pod(**which)
-        body = pods.admitted(body, self.manifest, *policies) if injected else body
-        uid = str(uuid.uuid4())
-        body["metadata"] |= {"uid": uid, "creationTimestamp": pods.timestamp(self.now)}
-        self.bodies[uid] = body
-        self.update(uid, pods.running(self.now) if status is None else status)
-        return uid
-
-    def update(self, uid, status):
-        self.bodies[uid]["status"] = status
-        self.cluster.see_pod(self.bodies[uid])
-
-    def check_in(self, uid, **fields):
-        self.now += 1
-        self.cluster.hear(self.cluster.pods[uid], pods.record(self.now, **fields))
-
-    def finish(self, uid, exit_code=0, **fields):
-        self.now += 1
-        self.update(uid, pods.ended(pods.record(self.now, final=True, **fields), exit_code, self.now))
-
-    def delete(self, uid):
-        del self.bodies[uid]
-        self.cluster.lose_pod(uid)
-
-    def status(self):
-        tracked, moment = self.cluster.tracked[key_of(self.manifest)], self.cluster.moment()
-        runs = report.runs_of(tracked, moment)
-        if tracked.key.is_policy:
-            status = report.policy_status(tracked, [], runs, moment)
-        else:
-            status = report.resource_status(
-                tracked, report.review(tracked, self.cluster.policies), runs, moment
-            )
-        since = self.cluster.started_at
-        news = announcements.of_change(tracked.reported, status, tracked.run_phases, runs, since)
-        self.announced = [each.reason for each in news]
-        tracked.reported, tracked.run_phases = status, announcements.phases(runs)
-        tracked.forget_unlisted_runs()
-        self.manifest["status"] = status.as_json()
-        return status
-
-    def run(self):
-        (run,) = self.status().runs
-        return run
-
-
-@pytest.fixture
-def world():
-    return World()
+from tests.unit.controller.world import World
 
 
 def test_health_waits_for_acknowledged_data(world):
@@ -253,13 +180,58 @@ def test_one_ranks_hint_that_it_wrote_nothing_is_not_a_note_of_the_run(world):
     [
         ("artifacts", SinkRecord("ok", dropped=(Omission("unreadable", 1),)), "agent.runAsUser"),
         ("artifacts", SinkRecord(pending_items=1), "terminationGracePeriodSeconds"),
-        ("events", SinkRecord("failing", pending_items=1), "credentialsSecret"),
+        ("events", SinkRecord("failing", last_error="DeniedError: no"), "credentialsSecret"),
+        ("vertex", SinkRecord("failing", last_error="ThrottledError: slow down"), "quota"),
+        ("events", SinkRecord("ok", written_bytes=9, delivered_bytes=8), "did not account for"),
         ("vertex", SinkRecord(pending_items=1), "VertexReady"),
     ],
 )
 def test_a_loss_comes_with_its_remedy(world, name, sink, remedy):
     world.finish(world.create(), sinks={name: sink})
     assert remedy in world.run().message
+
+
+@pytest.mark.parametrize("name", ["events", "vertex", "cloudLogging"])
+@pytest.mark.parametrize(
+    ("error", "is_about_rights"),
+    [
+        ("DeniedError: PutObject on s3://b/k: AccessDenied", True),
+        ("ServiceError: PutObject on s3://b/k: SignatureDoesNotMatch: check your key", True),
+        ("VertexError: PERMISSION_DENIED: no role", True),
+        ("ServiceError: s3://credentials/k: Connection refused", False),
+        ("MissingError: NoSuchBucket", False),
+        ("The last scan of the watched paths did not finish.", False),
+        ("", False),
+    ],
+)
+def test_only_an_error_about_rights_blames_the_credentials(world, name, error, is_about_rights):
+    world.finish(world.create(), sinks={name: SinkRecord("failing", pending_items=1, last_error=error)})
+    assert ("credentials" in world.run().message.replace(error, "")) == is_about_rights
+
+
+def test_an_unfinished_scan_is_named_and_asks_for_time(world):
+    note = "The last scan of the watched paths did not finish."
+    world.finish(world.create(), pending_items=1, notes=(note,))
+    run = world.run()
+    assert (run.state, run.sinks[0].notes) == ("Incomplete", [note])
+    assert "terminationGracePeriodSeconds" in run.message and "credentials" not in run.message
+
+
+@pytest.mark.parametrize(("delivered", "state"), [(70, "Complete"), (69, "Incomplete")])
+def test_a_run_is_complete_only_if_its_ledger_balances(world, delivered, state):
+    for rank in range(2):
+        pod = world.create(rank=rank)
+        world.finish(pod, written_bytes=100, delivered_bytes=delivered, skipped=(Omission("thinned", 3, 30),))
+    world.delete(pod)
+    world.wait(LINGER_SECONDS + 1)
+    world.status()
+    world.restart()
+    run = world.run()
+    assert (run.state, run.sinks[0].written_bytes, run.sinks[0].delivered_bytes) == (
+        state,
+        200,
+        2 * delivered,
+    )
 
 
 def test_a_restart_keeps_the_sums_until_the_pods_have_spoken(world):
@@ -335,7 +307,7 @@ def test_metrics_count_each_byte_once_and_keep_their_labels_few(world):
     registry = CollectorRegistry()
     world.cluster.on_record = Metrics(world.cluster, registry).count_record
     new = world.create(rank=1)
-    for sent in range(1, 2 * MOST_REASONS):
+    for sent in range(1, 2 * MOST_UNKNOWN_REASONS):
         world.check_in(old, sent_bytes=10_000 + sent)
         world.check_in(new, sent_bytes=sent, dropped=(Omission(f"reason{sent}", 1),))
     labels = {"run_namespace": "research", "sink": "events"}
@@ -343,7 +315,7 @@ def test_metrics_count_each_byte_once_and_keep_their_labels_few(world):
     drops = [
         s for family in registry.collect() for s in family.samples if s.name == "runtelemetry_drops_total"
     ]
-    assert len(drops) == MOST_REASONS + 1
+    assert len(drops) == MOST_UNKNOWN_REASONS + 1
 
 
 @pytest.mark.parametrize(

@@ -141,7 +141,7 @@ def _sinks(run: RunStatus) -> Table:
         lost = sum(loss.count for loss in sink.dropped)
         unused = sink.state == "waiting" and run.ended_at and not (sink.dropped or run.pods.vanished)
         table.add_row(
-            sink.name,
+            _text(sink.name),
             _text("unused", "dim") if unused else _text(sink.state, _COLOURS.get(sink.state, "yellow")),
             "-" if sink.last_step is None else f"{sink.last_step:,}",
             decimal(sink.sent_bytes),

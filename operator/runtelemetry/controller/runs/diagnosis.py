@@ -1,17 +1,20 @@
 """A run's state, and in words what is wrong with it and what to do next."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from runtelemetry.api.status import PodCounts, RunState, SinkStatus
 from runtelemetry.contract import names
 from runtelemetry.contract.reasons import Reason
 from runtelemetry.contract.record import NOTHING_WRITTEN
+from runtelemetry.policy import destinations
 
-_STORAGE_REMEDY = "check spec.storage, and that its credentialsSecret or the pod's identity may write there"
-_REMEDIES = {
-    "vertex": "check spec.vertex, the project's quota and the pod's Vertex AI role",
-    "cloudLogging": "check spec.cloudLogging, the project's quota and the pod's Logs Writer role",
-}
+# An error begins with its class. The codes catch credentials that a service does not even accept.
+_ABOUT_RIGHTS = re.compile(
+    r"^(Denied|Credentials)Error:|\b(PERMISSION_DENIED|UNAUTHENTICATED|InvalidAccessKeyId|SignatureDoesNotMatch"
+    r"|ExpiredToken|InvalidToken|Unable to locate credentials)\b"
+)
+_ABOUT_QUOTA = re.compile(r"^ThrottledError:|\bRESOURCE_EXHAUSTED\b")
 _LOSS_REMEDIES: dict[str, str] = {
     Reason.UNREADABLE: "set agent.runAsUser to the trainer's user",
     Reason.TOO_MANY_FILES: "narrow spec.paths, or add to spec.exclude",
@@ -25,6 +28,11 @@ def diagnose(pods: PodCounts, sinks: Sequence[SinkStatus], paths: Sequence[str])
     state: RunState
     if not (pods.pending or pods.running):
         state = "Incomplete" if pods.incomplete else "Complete"
+        if pods.incomplete and not problems:
+            problems.append(
+                f"{plural(pods.incomplete, 'pod')} did not account for all that was written:"
+                " the delivery records in the bucket have each pod's sums."
+            )
     elif problems:
         state = "Degraded"
     else:
@@ -51,9 +59,8 @@ def plural(count: int, noun: str) -> str:
 def _sink_problems(sinks: Sequence[SinkStatus], pods: PodCounts) -> Iterator[str]:
     for sink in sinks:
         if sink.state == "failing" and (pods.running or pods.incomplete):
-            remedy = _REMEDIES.get(sink.name, _STORAGE_REMEDY)
             cause = f" ({sink.last_error})" if sink.last_error else ""
-            yield f"The {sink.name} sink {'is' if pods.running else 'was'} failing{cause}: {remedy}."
+            yield f"The {sink.name} sink {'is' if pods.running else 'was'} failing{cause}: {_remedy(sink)}."
         # More time would not have helped a pod that vanished.
         elif pods.incomplete > pods.vanished and any(
             loss.reason == Reason.UNDELIVERED for loss in sink.dropped
@@ -62,6 +69,20 @@ def _sink_problems(sinks: Sequence[SinkStatus], pods: PodCounts) -> Iterator[str
         if reasons := [loss.reason for loss in sink.dropped if loss.reason != Reason.UNDELIVERED]:
             remedies = "; ".join(_LOSS_REMEDIES[reason] for reason in reasons if reason in _LOSS_REMEDIES)
             yield f"The {sink.name} sink dropped data ({', '.join(reasons)}){remedies and f': {remedies}'}."
+
+
+def _remedy(sink: SinkStatus) -> str:
+    """The remedy follows from the error, so that nobody is sent to look at credentials that are fine."""
+    destination, error = destinations.of_sink(sink.name), sink.last_error
+    if destination and _ABOUT_RIGHTS.search(error):
+        return destination.rights_remedy
+    if _ABOUT_QUOTA.search(error):
+        return "raise the destination's quota, or set a logInterval"
+    if destination and error.startswith("MissingError:"):
+        return f"check that what spec.{destination.name} names exists"
+    if destination and error.startswith("ServiceError:"):
+        return f"check spec.{destination.name}, and that the pod can reach it"
+    return f"read the log of the {names.AGENT_CONTAINER} container"
 
 
 def _why_undelivered(sink: SinkStatus) -> str:

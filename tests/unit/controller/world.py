@@ -1,0 +1,76 @@
+"""The controller's state and status, with no API server and a clock that the test turns."""
+
+import uuid
+
+from runtelemetry.controller.state.cluster import Cluster
+from runtelemetry.controller.state.resources import key_of
+from runtelemetry.controller.status import announcements, report
+from testkit.fakes import pods
+
+
+class World:
+    """Plays the API server and the publisher."""
+
+    def __init__(self, manifest=None):
+        self.now = 1_800_000_000.0
+        self.manifest = manifest or pods.resource()
+        self.manifest["metadata"] |= {"uid": "resource", "generation": 1}
+        self.bodies = {}
+        self.restart()
+
+    def restart(self):
+        self.cluster = Cluster(lambda: self.now)
+        self.cluster.see_object(self.manifest)
+        for body in self.bodies.values():
+            self.cluster.see_pod(body)
+
+    def wait(self, seconds):
+        self.now += seconds
+        self.cluster.tidy()
+
+    def create(self, status=None, injected=True, policies=(), **which):
+        self.now += 1
+        body = pods.job_pod(**which)
+        body = pods.admitted(body, self.manifest, *policies) if injected else body
+        uid = str(uuid.uuid4())
+        body["metadata"] |= {"uid": uid, "creationTimestamp": pods.timestamp(self.now)}
+        self.bodies[uid] = body
+        self.update(uid, pods.running(self.now) if status is None else status)
+        return uid
+
+    def update(self, uid, status):
+        self.bodies[uid]["status"] = status
+        self.cluster.see_pod(self.bodies[uid])
+
+    def check_in(self, uid, **fields):
+        self.now += 1
+        self.cluster.hear(self.cluster.pods[uid], pods.record(self.now, **fields))
+
+    def finish(self, uid, exit_code=0, **fields):
+        self.now += 1
+        self.update(uid, pods.ended(pods.record(self.now, final=True, **fields), exit_code, self.now))
+
+    def delete(self, uid):
+        del self.bodies[uid]
+        self.cluster.lose_pod(uid)
+
+    def status(self):
+        tracked, moment = self.cluster.tracked[key_of(self.manifest)], self.cluster.moment()
+        runs = report.runs_of(tracked, moment)
+        if tracked.key.is_policy:
+            status = report.policy_status(tracked, [], runs, moment)
+        else:
+            status = report.resource_status(
+                tracked, report.review(tracked, self.cluster.policies), runs, moment
+            )
+        since = self.cluster.started_at
+        news = announcements.of_change(tracked.reported, status, tracked.run_phases, runs, since)
+        self.announced = [each.reason for each in news]
+        tracked.reported, tracked.run_phases = status, announcements.phases(runs)
+        tracked.forget_unlisted_runs()
+        self.manifest["status"] = status.as_json()
+        return status
+
+    def run(self):
+        (run,) = self.status().runs
+        return run
