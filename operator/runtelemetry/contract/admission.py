@@ -6,6 +6,10 @@ from runtelemetry.contract import Wire
 
 ConsoleMethod = Literal["Off", "Relay", "Hints"]
 
+# Process 1 of the agent's container keeps the agent's memory within these two, which are in bytes.
+MEMORY_ALLOWANCE_VARIABLE = "RUNTELEMETRY_MEMORY_ALLOWANCE"  # It holds in a container with no limit too.
+MEMORY_LIMIT_VARIABLE = "RUNTELEMETRY_MEMORY_LIMIT"  # The kubelet fills in the container's real limit.
+
 
 class Notice(Wire, frozen=True):
     """Something that a user should hear about: it becomes a warning, an Event or a line of status."""

@@ -1,7 +1,6 @@
 """`runtelemetry agent` as a process."""
 
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -16,8 +15,7 @@ from runtelemetry.contract.record import DeliveryRecord
 from runtelemetry.contract.settings import Storage
 from testkit import wait_for
 from testkit.event_files import NAME, TensorBoard, header, point, write
-
-BLOCKS_SIGTERM = re.compile(r"SigBlk:\s0*4002")
+from testkit.processes import children
 
 
 def variables(settings):
@@ -31,14 +29,9 @@ def launched(settings):
 
 
 def exit_code_if_terminated_at_once(settings):
-    """SIGTERM as soon as the agent would notice it as PID 1, which is before its imports."""
+    """SIGTERM as soon as process 1 has forked, which is before the agent's imports."""
     with launched(settings) as agent:
-        # Any thread will do: the main one's mask is shown as empty once it is in sigwait.
-        threads = Path(f"/proc/{agent.pid}/task")
-        wait_for(
-            lambda: any(BLOCKS_SIGTERM.search(path.read_text()) for path in threads.glob("*/status")),
-            ignoring=OSError,
-        )
+        wait_for(lambda: children(Path(f"/proc/{agent.pid}")))
         agent.send_signal(signal.SIGTERM)
         agent.communicate()
     return agent.returncode

@@ -2,24 +2,29 @@
 
 import os
 import signal
+from collections.abc import Callable
 from typing import NoReturn
-
-_ENDING = {signal.SIGTERM, signal.SIGINT}
 
 
 def main() -> NoReturn:
-    # First of all, before the slow imports: a trainer can end before we have started, and the kernel
-    # discards a signal to PID 1 unless it is blocked or handled. Every thread inherits the mask.
-    signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING)
+    # Signals are blocked before any other import: a trainer can end before we have started, and the
+    # kernel discards a signal to process 1 unless it is blocked or handled.
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
-        from runtelemetry.agent.process.sidecar import serve
+        from runtelemetry.agent.process.init import Init
 
-        serve(os.environ, wait_for_end=lambda: signal.sigwait(_ENDING))
+        Init(_serve).run()
     except BaseException:
         import traceback
 
         traceback.print_exc()
-        signal.sigwait(_ENDING)
+        signal.sigwait({signal.SIGTERM, signal.SIGINT})
     finally:
-        # Always 0, and without waiting for a thread that is stuck in a request.
         os._exit(0)
+
+
+def _serve(wait_for_end: Callable[[], object]) -> None:
+    """Only the child imports the agent, so a restart gives back all its memory."""
+    from runtelemetry.agent.process.sidecar import serve
+
+    serve(os.environ, wait_for_end)
