@@ -3,16 +3,14 @@
 from typing import Any
 
 from runtelemetry.contract.exclusions import DEFAULT_EXCLUSIONS
+from runtelemetry.policy.destinations import DESTINATIONS
 
 # A destination's defaults apply only once something has turned that destination on.
 BUILT_IN: dict[str, Any] = {
     "paths": ["/telemetry"],
     "exclude": list(DEFAULT_EXCLUSIONS),
     "flushInterval": "10s",
-    "storage.path": "{namespace}/{run_name}/rank-{rank}",
-    "vertex.region": "us-central1",
-    "vertex.experiment": "{run_name}",
-    "vertex.deletionPolicy": "Retain",
+    **{f"{each.name}.{path}": value for each in DESTINATIONS for path, value in each.defaults.items()},
     "console.level": "DEBUG",
     "console.progressInterval": "30s",
 }
