@@ -15,7 +15,7 @@ from benchmarks.harness import Row, report, scale_argument
 from dev.environment import safe_environment
 from dev.minio import running_minio
 from runtelemetry.stores import gcs, open_store
-from testkit.buckets import Pod, event_objects
+from testkit.buckets import event_pod, event_objects
 from testkit.event_files import NAME, header, scalar_records, write
 from testkit.fakes.gcs import running_gcs
 
@@ -31,7 +31,7 @@ def our_objects(flushes, soft_delete_seconds):
         mock.patch.object(gcs, "SECONDS_BETWEEN_WRITES", 0),
     ):
         url = f"gs://{fake.new_bucket(soft_delete_seconds=soft_delete_seconds)}"
-        pod = Pod(url, fake.endpoint, Path(folder, "logs"), Path(folder, "state"))
+        pod = event_pod(url, fake.endpoint, Path(folder, "logs"), Path(folder, "state"))
         for data in flushes:
             write(Path(folder, "logs", NAME), data)
             pod.flush()

@@ -13,10 +13,10 @@ from benchmarks.harness import Row
 from dev.environment import safe_environment
 from dev.minio import running_minio
 from dev.processes import wait_for
-from runtelemetry.agent.sources.files import Root
-from runtelemetry.agent.sources.mounts import Mount
-from runtelemetry.agent.sources.scan import SWEEP_ENTRIES_PER_SECOND
-from runtelemetry.agent.sources.tree import MAX_ENTRIES, Tree
+from runtelemetry.agent.discovery.files import Root
+from runtelemetry.agent.discovery.mounts import Mount
+from runtelemetry.agent.discovery.scan import SWEEP_ENTRIES_PER_SECOND
+from runtelemetry.agent.discovery.tree import MAX_ENTRIES, Tree
 from runtelemetry.contract.settings import Identity, Settings, Storage
 from testkit import event_files, processes
 from testkit.proxy import proxying
@@ -65,7 +65,7 @@ def live_agent(scratch, files, minio, proxy):
         requests, mib = len(proxy.requests) - requests, agent.rss_mib()
         # The first wait ends just after a scan, which makes the second the longest there can be.
         delays = [delay(settings, events, step) for step in (100, 101)]
-        agent.stop()
+        agent.pipeline.stop()
     return millicores, mib, requests, max(delays)
 
 

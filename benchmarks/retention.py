@@ -11,7 +11,7 @@ from dev.minio import running_minio
 from runtelemetry.stores import gcs
 from testkit.buckets import (
     NO_VERSION_DELETES,
-    Pod,
+    event_pod,
     event_objects,
     limited_credentials,
     retained_bytes,
@@ -28,7 +28,7 @@ def stream(url, endpoint, flushes):
     """Returns the objects. Every tick of the agent's clock is a flush, so none need be waited for."""
     with tempfile.TemporaryDirectory() as folder:
         pod, file = (
-            Pod(url, endpoint, Path(folder, "logs"), Path(folder, "state")),
+            event_pod(url, endpoint, Path(folder, "logs"), Path(folder, "state")),
             Path(folder, "logs", NAME),
         )
         for step in range(flushes):

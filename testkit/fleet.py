@@ -11,13 +11,14 @@ from types import SimpleNamespace
 from unittest import mock
 
 from runtelemetry.agent.context import Context
+from runtelemetry.agent.sources.feed import Feed
+from runtelemetry.agent.state import SavedState
+from runtelemetry.agent.tally import Tally
+
+from runtelemetry.agent.discovery.files import Root, watched_file
+from runtelemetry.agent.pipeline.stop import OutOfTimeError, Stop
 from runtelemetry.agent.sinks import vertex
 from runtelemetry.agent.sinks.vertex.calls import VertexError
-from runtelemetry.agent.sources.feed import Feed
-from runtelemetry.agent.sources.files import Root, watched_file
-from runtelemetry.agent.state import SavedState
-from runtelemetry.agent.stop import OutOfTimeError, Stop
-from runtelemetry.agent.tally import Tally
 from runtelemetry.contract.checkin import CHECK_IN_SECONDS, CheckIn, Reply
 from runtelemetry.contract.names import VERTEX_ENDPOINT_VARIABLE
 from runtelemetry.contract.record import RECORD_VERSION, DeliveryRecord

@@ -6,13 +6,14 @@ import time
 from pathlib import Path
 from unittest import mock
 
+from runtelemetry.agent.pipeline.stages import Batch, Receipt, Sink
 from runtelemetry.agent.pipeline.stop import Clock
 from runtelemetry.agent.process.agent import Agent
 from runtelemetry.agent.process.registry import SINKS
 
 
 class FakeClock(Clock):
-    """Waiting takes no time. Its wall time starts at the present, since files and servers have the real one."""
+    """Waiting takes no time. The wall time starts at the present, as files and servers have the real one."""
 
     def __init__(self):
         self._passed, self._lock = 0.0, threading.Lock()
@@ -29,7 +30,7 @@ class FakeClock(Clock):
 
 
 class Pod:
-    """A second one on the same state folder is a restarted agent, and one on another folder is a replacement."""
+    """A second one on the same state folder is a restarted agent. On another, it is a replacement."""
 
     def __init__(self, settings, limits=None, clock=None, hostname=None, sink_types=SINKS):
         self.settings, self.clock = settings, clock or FakeClock()
@@ -39,10 +40,15 @@ class Pod:
         self._start()
 
     def flush(self, seconds=None):
-        """Let time pass, by default one flush interval, and let every worker that is then due take its turn."""
+        """Let a flush interval pass, or else `seconds`, and let every worker that is due take its turn."""
         self.clock.sleep(self.settings.flush_seconds + 1e-6 if seconds is None else seconds)
         self.agent.take_turns()
         return self.record()
+
+    def end(self):
+        """The trainer ends, and each sink takes one turn of its last flush."""
+        self.agent.end()
+        return self.flush(0)
 
     def finish(self):
         """The last flush, as on SIGTERM."""
@@ -77,3 +83,27 @@ class SinkPod(Pod):
 
     def record(self):
         return self._final or self.agent.record().sinks[self.sink]
+
+
+class Receiver(Sink):
+    """A destination in memory: a list of the records that were exported."""
+
+    def __init__(self, received):
+        self.received, self.refusal = received, None
+
+    def batch(self, lane):
+        return _Received(self)
+
+
+class _Received(Batch):
+    def __init__(self, receiver):
+        self._receiver, self._records = receiver, []
+
+    def add(self, chunk):
+        self._records += chunk.records
+
+    def export(self, positions):
+        if self._receiver.refusal:
+            raise self._receiver.refusal
+        self._receiver.received += self._records
+        return Receipt(len(self._records), sum(map(len, self._records)))

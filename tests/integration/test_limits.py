@@ -13,9 +13,9 @@ import pytest
 from tensorboard.summary.writer.record_writer import masked_crc32c
 
 from dev.control_plane import running_api_server
+from runtelemetry.agent.discovery.tree import MAX_ENTRIES
 from runtelemetry.agent.sinks.cloud_logging.entries import MAX_TEXT_BYTES
-from runtelemetry.agent.sinks.vertex.outbox import MAX_TAGS
-from runtelemetry.agent.sources.tree import MAX_ENTRIES
+from runtelemetry.agent.sinks.vertex.batch import MAX_TAGS
 from runtelemetry.contract import names
 from runtelemetry.contract.checkin import MAX_CHECK_IN_BYTES
 from testkit import skipping_if_unavailable

@@ -1,6 +1,6 @@
 import pytest
 
-from runtelemetry.agent.supervisor import Agent
+from runtelemetry.agent.process.agent import Agent
 from runtelemetry.contract.settings import Identity, Settings, Storage
 
 

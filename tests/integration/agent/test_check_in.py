@@ -6,7 +6,9 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from runtelemetry.agent import check_in, supervisor, worker
+from runtelemetry.agent.process import agent as agent_module
+from runtelemetry.agent.process import check_in, worker
+from runtelemetry.backoff import Backoff
 from runtelemetry.contract.checkin import CheckIn, LiveLimits, Reply
 from runtelemetry.contract.settings import Console, Controller
 from testkit import wait_for
@@ -28,7 +30,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     monkeypatch.setattr(check_in, "SHORTEST_PAUSE_SECONDS", 0.02)
-    monkeypatch.setattr(worker, "FIRST_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(worker, "RETRY", Backoff(0.01, 30))
     certificate, key = self_signed(SERVICE)
     write(tmp_path / "server.pem", certificate, key)
     write(tmp_path / "token", b"first\n")
@@ -74,7 +76,7 @@ def test_limits_reach_the_relays_once_the_controller_is_back(server, start, sett
 def test_an_impostor_gets_no_token_and_delivery_goes_on(
     server, start, settings_with, watched, monkeypatch, caplog
 ):
-    monkeypatch.setattr(supervisor, "CLOSING_SECONDS", 0.2)
+    monkeypatch.setattr(agent_module, "CLOSING_SECONDS", 0.2)
     write(watched / NAME, header())
     agent = start(settings_with(controller=replace(server.address, server_name="other.svc")))
     wait_for(lambda: "CERTIFICATE_VERIFY_FAILED" in caplog.text)

@@ -4,14 +4,15 @@ import socket
 
 import pytest
 
-from runtelemetry.agent import worker
-from runtelemetry.agent.registry import SINKS, SinkType
-from runtelemetry.agent.sources.event_tail import EventTail
+from runtelemetry.agent.pipeline.runner import Runner
+from runtelemetry.agent.process.registry import SINKS, SinkType
+from runtelemetry.agent.sources.events import EventSource
 from runtelemetry.contract.settings import Identity
 from runtelemetry.errors import ServiceError
 from runtelemetry.stores.folder import FolderStore
 from testkit import wait_for
 from testkit.event_files import TensorBoard, header, point, write
+from testkit.pod import Receiver
 
 
 @pytest.fixture
@@ -21,23 +22,16 @@ def received():
 
 @pytest.fixture
 def pod(start, settings_with, watched, monkeypatch, received):
-    class Forgetful:
-        """Like Vertex, it keeps its cursors only in the pod."""
+    """Besides the bucket, each pod has a sink that keeps its positions only in the pod, as Vertex does."""
 
-        def __init__(self, context):
-            self.context, self.tail = context, EventTail(context)
-
-        def flush(self):
-            for file in self.context.feed.changed():
-                for batch in self.tail.batches(file):
-                    received.extend(batch.stretch.payloads)
-                    self.tail.commit(batch)
+    def forgetful(context):
+        return Runner(context, EventSource(), Receiver(received))
 
     def pod(rank, host=None, attempt="a", world_size=3, **changes):
         name = f"run-{rank}-{attempt}"
         monkeypatch.setattr(socket, "gethostname", lambda: host or f"run-{rank}")
         identity = Identity("team", "run", rank, world_size, kind="Job", pod=name, pod_uid=name[::-1])
-        sinks = {**SINKS, "vertex": SinkType(lambda _: True, SINKS["vertex"].takes, Forgetful)}
+        sinks = {**SINKS, "vertex": SinkType(lambda _: True, SINKS["vertex"].takes, forgetful)}
         return start(
             settings_with(identity=identity, shared_paths=(str(watched),), **changes), sink_types=sinks
         )
@@ -138,7 +132,6 @@ def test_other_sinks_do_not_wait_for_the_store(pod, events, curves, received, mo
     def refuse(*_, **__):
         raise ServiceError("unreachable")
 
-    monkeypatch.setattr(worker, "FIRST_PAUSE_SECONDS", 0.01)
     write(events("node-a"), header(), point(1))
     with monkeypatch.context() as outage:
         outage.setattr(FolderStore, "put", refuse)

@@ -5,12 +5,11 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from runtelemetry.agent.sinks import artifacts
-from runtelemetry.agent.sinks.artifacts import timing, uploader
+from runtelemetry.agent.sinks.artifacts import uploader
 from runtelemetry.contract.settings import ArtifactRule, Identity, Settings, Storage
 from runtelemetry.stores import open_store
-from testkit.fakes.agent import Surroundings
 from testkit.fakes.gcs import running_gcs
+from testkit.pod import SinkPod
 
 
 class Watched:
@@ -21,7 +20,7 @@ class Watched:
 
     def __getattr__(self, method):
         def call(*arguments, **options):
-            if method != "keeps_overwritten":
+            if method not in ("keeps_overwritten", "notes"):
                 self.calls.append((method, *arguments))
             return self.instead.get(method, getattr(self.real, method))(*arguments, **options)
 
@@ -32,19 +31,16 @@ class Watched:
         return {key: self.real.get(key) for key in keys}
 
 
-class Pod:
-    def __init__(self, folder, store, storage, identity):
-        self.folder, self.store = folder / "telemetry", store
-        self.folder.mkdir(parents=True)
-        self.settings = Settings(
-            identity, (str(self.folder),), ("*.ckpt",), storage=storage, state_dir=str(folder / "state")
+class Pod(SinkPod):
+    def __init__(self, folder, storage, identity):
+        (folder / "telemetry").mkdir(parents=True)
+        paths, state = (str(folder / "telemetry"),), str(folder / "state")
+        super().__init__(
+            Settings(identity, paths, ("*.ckpt",), storage=storage, state_dir=state), "artifacts"
         )
-        self.restart()
 
     def restart(self, **changes):
-        self.settings = replace(self.settings, **changes)
-        self.surroundings = Surroundings(self.settings, "artifacts")
-        self.sink = artifacts.create(self.surroundings.context)
+        super().restart(replace(self.settings, **changes))
 
     def write(self, name, data, mode="wb"):
         path = Path(self.folder, name)
@@ -54,13 +50,9 @@ class Pod:
         os.utime(path, ns=(time.time_ns(),) * 2)  # finer than the kernel's clock, so each write shows
         return path
 
-    def flush(self):
-        self.surroundings.rescan()
-        self.sink.flush()
-        return self.surroundings.record()
-
-    def drain(self):
-        self.surroundings.drain()
+    def settle(self):
+        """One scan sees a change, and by the next the file has stayed the same for long enough."""
+        self.flush()
         return self.flush()
 
 
@@ -90,14 +82,10 @@ def store(place, monkeypatch):
 
 
 @pytest.fixture
-def new_pod(place, store, tmp_path, monkeypatch):
-    """Pods whose files count as finished at once, unless `settling` says otherwise."""
-    monkeypatch.setattr(timing, "_REREAD_BYTES_PER_SECOND", float("inf"))
-
-    def make(name="pod", rules=(), settling=0, **identity):
-        monkeypatch.setattr(timing, "settling_seconds", lambda _: settling)
+def new_pod(place, store, tmp_path):
+    def make(name="pod", rules=(), **identity):
         rules = tuple(ArtifactRule(*rule) for rule in rules)
         storage = Storage(place[0], "{run_name}/rank-{rank}", place[1], artifacts=rules)
-        return Pod(tmp_path / name, store, storage, Identity("ns", "r1", pod=name, pod_uid=name, **identity))
+        return Pod(tmp_path / name, storage, Identity("ns", "r1", pod=name, pod_uid=name, **identity))
 
     return make

@@ -24,7 +24,7 @@ def test_composers_default_memory_snapshots_land_under_the_names_asked_for(new_p
     pod.write("r1/torch_traces/rank24.4.memory_snapshot.pickle", b"snapshot")
     pod.write("r1/torch_traces/rank24.4.memory_snapshot.html", b"plot")
 
-    assert pod.flush().whole
+    assert pod.settle().whole
     assert store.objects() == {
         "r1/memory/rank3/rank24.4.memory_snapshot.pickle": b"snapshot",
         "r1/plots/000004/gpu24.html": b"plot",
@@ -36,7 +36,7 @@ def test_odd_file_names_stay_text_and_never_look_like_events(new_pod, store):
     for name in ["{rank} #1?.bin", "two\nlines", os.fsdecode(b"\xff.bin"), "events.out.tfevents.1.gz"]:
         pod.write(name, b"x")
 
-    assert pod.flush().whole
+    assert pod.settle().whole
     assert set(store.objects()) == {
         f"r1/rank-0/{name}"
         for name in ["{rank} #1?.bin", "two%0Alines", "%FF.bin", "events.out.tf-events.1.gz"]
@@ -48,7 +48,7 @@ def test_a_name_too_long_for_any_store_is_counted_and_costs_no_other_file(new_po
     pod.write("/".join(["d" * 200] * 6), b"deep")
     pod.write("plain", b"plain")
 
-    assert [(lost.reason, lost.count) for lost in pod.flush().dropped] == [("name-too-long", 1)]
+    assert [(lost.reason, lost.count) for lost in pod.settle().dropped] == [("name-too-long", 1)]
     assert store.objects() == {"r1/rank-0/plain": b"plain"}
 
 
@@ -56,10 +56,10 @@ def test_files_that_render_to_one_name_are_all_kept_and_each_rewrites_only_its_o
     pod = new_pod(rules=FLAT)
     for step in range(10):
         pod.write(f"step_{step}/snapshot.pickle", b"first %d" % step)
-    record = pod.flush()
+    record = pod.settle()
     before = store.objects()
     pod.write("step_4/snapshot.pickle", b"second 4")
-    pod.flush()
+    pod.settle()
 
     assert sorted(before.values()) == [b"first %d" % step for step in range(10)]
     assert store.objects() == {key: data.replace(b"first 4", b"second 4") for key, data in before.items()}
@@ -75,11 +75,11 @@ def test_another_pods_object_is_never_overwritten(new_pod, store, other, write_o
     first, second = new_pod("a", FLAT), new_pod("b", FLAT, **other)
     first.write("snapshot.pickle", b"of a")
     second.write("snapshot.pickle", b"of b")
-    first.flush()
-    second.flush()
+    first.settle()
+    second.settle()
     second.write("snapshot.pickle", b"of b, again")
 
-    assert second.flush().whole
+    assert second.settle().whole
     assert list(store.objects().values()) == [b"of a", b"of b, again"]
     assert store.objects()["r1/mem/snapshot.pickle"] == b"of a"
 
@@ -88,7 +88,7 @@ def test_a_retried_pods_traces_keep_the_folder_and_endings_that_the_profile_tab_
     for attempt in range(2):
         pod = new_pod(f"pod-{attempt}", attempt=attempt)
         pod.write("plugins/profile/warmup/host.xplane.pb", b"%d" % attempt)
-        pod.flush()
+        pod.settle()
 
     first, second = store.objects()
     assert first == "r1/rank-0/plugins/profile/warmup/host.xplane.pb"
@@ -98,23 +98,23 @@ def test_a_retried_pods_traces_keep_the_folder_and_endings_that_the_profile_tab_
 def test_a_replacement_pod_on_the_same_volume_copies_nothing_and_keeps_the_earlier_version(new_pod, store):
     first, second = new_pod("a"), new_pod("b", attempt=1)
     first.write("config.yaml", b"one")
-    first.flush()
+    first.settle()
     second.restart(paths=first.settings.paths)
 
-    assert second.flush().sent_bytes == 0
+    assert second.settle().sent_bytes == 0
     assert list(store.objects().values()) == [b"one"]
     first.write("config.yaml", b"two")
-    second.flush()
+    second.settle()
     assert list(store.objects().values()) == [b"one", b"two"]
 
 
 def test_a_requeued_process_with_the_same_ledger_keeps_the_earlier_attempts_object(new_pod, store):
     pod = new_pod()
     pod.write("snapshot.pickle", b"first")
-    pod.flush()
+    pod.settle()
     pod.restart(identity=replace(pod.settings.identity, attempt=1))
     pod.write("snapshot.pickle", b"second")
-    pod.flush()
+    pod.settle()
 
     assert list(store.objects().values()) == [b"first", b"second"]
 
@@ -127,7 +127,7 @@ def test_with_no_right_to_replace_each_version_gets_a_name(new_pod, store):
     pod = new_pod()
     for version in (b"a", b"b", b"c"):
         pod.write("snapshot.pickle", version)
-        record = pod.flush()
+        record = pod.settle()
 
     assert record.whole
     assert sorted(store.objects().values()) == [b"a", b"b", b"c"]

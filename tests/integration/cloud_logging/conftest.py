@@ -3,27 +3,16 @@ from pathlib import Path
 
 import pytest
 
-from runtelemetry.agent.sinks import cloud_logging
 from runtelemetry.contract import names
 from runtelemetry.contract.settings import CloudLogging, Identity, Settings
-from runtelemetry.quota.allowance import Allowance
-from testkit.fakes.agent import Surroundings
 from testkit.fakes.cloud_logging import FakeCloudLogging
+from testkit.pod import SinkPod
 
 
-class Pod:
-    """The sink with the real scan and limiters, on a clock that only `flush` moves."""
-
+class Pod(SinkPod):
     def __init__(self, settings):
-        self.settings, self.folder, self.now = settings, Path(settings.paths[0]), 0
-        (self.folder / "logs").mkdir(parents=True, exist_ok=True)
-        self.restart()
-
-    def restart(self):
-        self.surroundings = Surroundings(self.settings, "cloudLogging")
-        self.allowance = Allowance(self.settings, lambda: self.now)
-        object.__setattr__(self.surroundings.context, "allowance", self.allowance)
-        self.sink = cloud_logging.create(self.surroundings.context)
+        Path(settings.paths[0], "logs").mkdir(parents=True, exist_ok=True)
+        super().__init__(settings, "cloudLogging")
 
     def write(self, data, name="logs/train.jsonl", mode="ab"):
         """Bytes as they are, or objects as lines."""
@@ -35,16 +24,6 @@ class Pod:
             file.write(data)
         return path
 
-    def flush(self, after_seconds=0):
-        self.now += after_seconds
-        self.surroundings.rescan()
-        self.sink.flush()
-        return self.surroundings.record()
-
-    def drain(self):
-        self.surroundings.drain()
-        return self.flush()
-
 
 @pytest.fixture
 def fake(monkeypatch):
@@ -55,7 +34,7 @@ def fake(monkeypatch):
 
 @pytest.fixture
 def new_pod(fake, tmp_path):
-    def make(name="pod-0", container="trainer", project="proj", **options):
+    def make(name="pod-0", container="trainer", project="proj", flush_seconds=0.5, **options):
         return Pod(
             Settings(
                 Identity("research", "llama", pod=name, pod_uid=name),
@@ -63,6 +42,7 @@ def new_pod(fake, tmp_path):
                 cloud_logging=CloudLogging(
                     project, cluster_name="c1", cluster_location="us-east5", **options
                 ),
+                flush_seconds=flush_seconds,
                 container=container,
                 state_dir=str(tmp_path / name / "state"),
                 console_dir=str(tmp_path / name / "console"),

@@ -1,11 +1,7 @@
-import sqlite3
-from contextlib import suppress
-
 import grpc
 import pytest
 
 from runtelemetry.agent.sinks.cloud_logging import sink
-from runtelemetry.agent.sinks.cloud_logging.writer import WriteError
 from runtelemetry.contract.checkin import LiveLimits, Rates, Reply
 
 
@@ -21,8 +17,7 @@ def test_a_replay_after_a_lost_reply_and_a_restart_is_known_for_a_duplicate(new_
     pod = new_pod()
     pod.write(numbered(range(5)))
     fake.lose_replies = 1
-    with pytest.raises(WriteError):
-        pod.flush()
+    assert pod.flush().state == "failing"
     pod.write(numbered([5]))  # so the file's own time has moved on
     pod.restart()
 
@@ -49,10 +44,9 @@ def test_a_wrong_project_is_not_blamed_on_the_entries(new_pod, fake, mapped):
     fake.map_when_nothing_written = mapped
     pod = new_pod(project="no/such")
     pod.write(numbered(range(20)))
-    with pytest.raises(WriteError, match=r"check cloudLogging\.project"):
-        pod.flush()
+    assert "check cloudLogging.project" in pod.flush().last_error
 
-    record = pod.surroundings.record()
+    record = pod.record()
     assert (record.pending_items, record.dropped, fake.writes) == (20, (), 2)
 
 
@@ -65,12 +59,11 @@ def test_an_outage_drops_nothing_since_what_the_backlog_cannot_hold_stays_in_the
     pod = new_pod()
     pod.write(numbered(range(5000)))
     for _ in range(6):
-        with pytest.raises(WriteError, match=code.name):
-            pod.flush()
-    assert pod.surroundings.record().pending_items < 2500
+        assert code.name in pod.flush(30).last_error
+    assert pod.record().pending_items < 2500
     fake.refuse_with = None
 
-    assert pod.flush().whole
+    assert pod.flush(30).whole
     assert arrived(fake) == list(range(5000))
 
 
@@ -81,10 +74,10 @@ def test_over_the_rate_limit_entries_wait_and_errors_go_first(new_pod, fake):
 
     assert arrived(fake) == [*range(30), 100]  # a burst of 15 seconds, and one on credit
     assert (record.pending_items, record.dropped) == (70, ())
-    pod.flush(after_seconds=5)
+    pod.flush(5)
     assert len(fake.entries()) == pytest.approx(41, abs=1)
     for _ in range(5):
-        record = pod.flush(after_seconds=15)
+        record = pod.flush(15)
     assert record.whole and arrived(fake) == list(range(101))
 
 
@@ -97,13 +90,13 @@ def test_over_the_rate_limit_entries_wait_and_errors_go_first(new_pod, fake):
 )
 def test_a_lease_or_a_live_limit_slows_a_running_sink_and_the_backlog_shows_as_demand(new_pod, fake, reply):
     pod = new_pod()
-    pod.allowance.apply(reply)
+    pod.agent.apply(reply)
     pod.write(numbered(range(1000)))
     for _ in range(5):
-        record = pod.flush(after_seconds=15)
+        record = pod.flush(15)
 
     assert 6000 <= record.sent_bytes <= 7700
-    assert pod.allowance.demand().logging_bytes_per_minute >= 6000
+    assert pod.agent.allowance.demand().logging_bytes_per_minute >= 6000
 
 
 def test_a_full_backlog_sheds_the_lowest_severity_first_and_counts_it(new_pod, fake, monkeypatch):
@@ -115,7 +108,7 @@ def test_a_full_backlog_sheds_the_lowest_severity_first_and_counts_it(new_pod, f
     pod.write(numbered(range(100, 2000)) + numbered(range(2000, 3000), level="debug"))
     assert pod.flush().pending_bytes <= 60_000
     fake.refuse_with = None
-    record = pod.flush(after_seconds=60)
+    record = pod.flush(60)
 
     kept = arrived(fake)
     assert kept == [*range(100), *range(2100 - len(kept), 2000)]
@@ -126,9 +119,9 @@ def test_syncing_more_than_a_backlog_under_a_rate_limit_drops_nothing(new_pod, f
     monkeypatch.setattr(sink, "MAX_BACKLOG_BYTES", 60_000)
     pod = new_pod(entries_per_second=20)
     pod.write(numbered(range(3000)))
-    assert pod.drain().pending_items
+    assert pod.end().pending_items
     for _ in range(10):
-        record = pod.flush(after_seconds=15)
+        record = pod.flush(15)
 
     assert record.whole and arrived(fake) == list(range(3000))
 
@@ -138,12 +131,12 @@ def test_five_minutes_over_quota_are_met_with_few_requests(new_pod, fake):
     pod = new_pod()
     for second in range(300):
         pod.write(numbered([second]))
-        record = pod.flush(after_seconds=1)
+        record = pod.flush(1)
     assert fake.writes <= 16
     assert record.state == "failing" and "RESOURCE_EXHAUSTED" in record.last_error
     fake.refuse_with = None
 
-    assert pod.flush(after_seconds=60).whole
+    assert pod.flush(60).whole
     assert arrived(fake) == list(range(300))
 
 
@@ -151,7 +144,7 @@ def test_a_damaged_backlog_is_replaced(new_pod, fake):
     pod = new_pod()
     pod.write(numbered([0]))
     pod.flush()
-    (pod.surroundings.context.state.folder / "backlog.db").write_bytes(b"what a power cut left" * 100)
+    (pod.agent.state.folder / "state.db").write_bytes(b"what a power cut left" * 100)
     for number in (1, 2):
         pod.restart()
         pod.write(numbered([number]))
@@ -160,16 +153,13 @@ def test_a_damaged_backlog_is_replaced(new_pod, fake):
     assert fake.received == 4  # the first entry twice, and no other
 
 
-def test_a_full_disk_does_not_stop_the_entries(new_pod, fake):
+def test_a_full_disk_does_not_stop_the_entries(new_pod, fake, caplog):
     pod = new_pod()
     pod.write(numbered([0]))
     pod.flush()
-    with pod.sink._sink._backlog._database.transaction() as sql:
-        sql.execute("PRAGMA max_page_count = 1")  # SQLite's own way to say "disk is full"
+    pod.agent.state.query("PRAGMA max_page_count = 1")  # This is SQLite's own way to a full disk.
     pod.write(numbered(range(1, 2000)))
-    with suppress(sqlite3.OperationalError):
-        pod.flush()
-        pytest.fail("the disk was not full")
 
     assert pod.flush().whole
     assert (fake.received, arrived(fake)) == (2000, list(range(2000)))
+    assert "disk is full" in caplog.text

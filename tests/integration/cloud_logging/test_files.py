@@ -65,7 +65,7 @@ def test_checkpoint_records_pass_the_goodput_librarys_query_through_googles_clie
     relay_files.write_counts(str(spool), 0, lost_checkpoints=2)
     pod.flush()
 
-    now = datetime.now(UTC)
+    now = datetime.fromtimestamp(pod.clock.wall(), UTC)
     since = (now - timedelta(minutes=5)).isoformat()
     query = (
         'logName="projects/proj/logs/goodput_llama" AND severity=INFO AND jsonPayload.job_name="llama"'
@@ -105,7 +105,7 @@ def test_half_a_line_is_pending_until_the_last_flush(new_pod, fake):
     pod.write(b'{"n": 1}\n{"n": ')
 
     assert pod.flush().pending_bytes == 6
-    assert pod.drain().whole
+    assert pod.finish().whole
     assert fake.payloads('textPayload="{\\"n\\":"') == ['{"n":']
 
 
@@ -146,7 +146,7 @@ def test_pythons_rotating_handler_loses_and_repeats_nothing(new_pod, fake, lines
             pod.flush()
     handler.close()
 
-    assert pod.drain().whole
+    assert pod.finish().whole
     assert arrived(fake) == list(range(100))
     assert {entry.log_name for entry in fake.entries()} == {"projects/proj/logs/train"}
 
@@ -184,12 +184,11 @@ def test_files_that_begin_alike_are_both_read(new_pod, fake):
 
 def test_a_replacement_pod_starts_where_the_first_one_stopped(new_pod, fake):
     first, second = new_pod("first"), new_pod("second")
-    sent = first.write(numbered(range(3))).stat().st_size
+    first.write(numbered(range(3)))
     first.flush()
     first.write(numbered([3]))
-    second.surroundings.rescan()
-    feed = second.surroundings.context.feed
-    feed.inherit(feed.changed()[0], sent)
+    reached = first.agent.contexts["cloudLogging"].queue.entry("logs/train.jsonl").position
+    second.agent.contexts["cloudLogging"].queue.inherited.put("logs/train.jsonl", reached)
     second.flush()
 
     assert arrived(fake) == [0, 1, 2, 3]
@@ -205,7 +204,7 @@ def test_the_interval_thins_each_series_and_only_per_step_metrics(new_pod, fake)
     pod.write([{"step": 26, "split": "eval", "loss": 0.1}])
     thinned = pod.flush().skipped[0].count
     pod.restart()
-    pod.drain()
+    pod.finish()
 
     def steps(query):
         return sorted(payload["step"] for payload in fake.payloads(query))

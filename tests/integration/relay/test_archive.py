@@ -5,40 +5,37 @@ import shutil
 
 import pytest
 
-from runtelemetry.agent.sinks import console
+from runtelemetry.agent.pipeline.context import Limits
+from runtelemetry.cli.status.last_lines import last_lines
 from runtelemetry.contract.settings import Console, Identity, Settings, Storage
 from runtelemetry.errors import DeniedError, ServiceError
 from runtelemetry.relay import spool
 from runtelemetry.relay.spool import Recorder
 from runtelemetry.stores import layout, open_store
 from runtelemetry.stores.folder import FolderStore
-from testkit.fakes.agent import Surroundings
+from testkit.pod import SinkPod
 
 
-class Pod:
-    def __init__(self, folder, url=None, endpoint="", uid="uid-1", path="{run_name}"):
-        self.folder = folder / uid
+class Pod(SinkPod):
+    def __init__(self, folder, url=None, endpoint="", uid="uid-1", path="{run_name}", limits=None):
+        home = folder / uid
         storage = Storage(url or f"file://{folder}/bucket", path, endpoint)
-        self.settings = Settings(
+        settings = Settings(
             Identity("team", "run", pod="pod", pod_uid=uid),
             paths=(),
-            flush_seconds=0,
             storage=storage,
             console=Console(),
-            state_dir=str(self.folder / "state"),
-            console_dir=str(self.folder / "console"),
+            state_dir=str(home / "state"),
+            console_dir=str(home / "console"),
         )
+        super().__init__(settings, "console", limits=limits)
+        self.folder = home
         self.store = open_store(storage.url, endpoint)
         self.archive = layout.console_folder(storage, self.settings.identity)
         self.relay = self.relay_of("trainer")
-        self.restart_agent()
 
     def relay_of(self, container):
         return Recorder(f"{self.settings.console_dir}/{container}", archive=True, find_checkpoints=False)
-
-    def restart_agent(self):
-        self.agent = Surroundings(self.settings, "console")
-        self.sink = console.create(self.agent.context)
 
     def print(self, data):
         self.relay.record(0, data)
@@ -46,9 +43,7 @@ class Pod:
 
     def finish(self):
         self.relay.finish(0, 0)
-        self.agent.drain()
-        self.sink.flush()
-        return self.agent.record()
+        return super().finish()
 
     def pieces(self):
         return [self.store.get(piece.key) for piece in self.store.list(f"{self.archive}/trainer/")]
@@ -76,32 +71,28 @@ def test_many_flushes_make_one_object_in_s3_and_each_byte_is_sent_once(tmp_path,
     printed = b""
     for number in range(20):
         printed += pod.print(lines(number * 500, number * 500 + 500))
-        pod.sink.flush()
+        pod.flush()
         if number == 10:
-            pod.restart_agent()
-            sent_before = len(printed)
+            pod.restart()
     record = pod.finish()
     assert pod.pieces() == [printed]
-    assert (record.whole, record.sent_bytes) == (True, len(printed) - sent_before)
-    assert console.last_lines(open_store(record.location, minio.endpoint), count=1) == {
-        "trainer": ["line 9999"]
-    }
+    assert (record.whole, record.sent_bytes) == (True, len(printed))
+    assert last_lines(open_store(record.location, minio.endpoint), count=1) == {"trainer": ["line 9999"]}
 
 
 def test_nothing_is_written_above_the_namespaces_folder(tmp_path, minio, bucket):
     pod = Pod(tmp_path, f"s3://{bucket}", minio.endpoint, path="{namespace}/{run_name}")
     for number in range(3):
         pod.print(lines(number, number + 1))
-        pod.sink.flush()
+        pod.flush()
     assert {key.partition("/")[0] for key in minio.sizes(bucket)} == {"team"}
 
 
-def test_the_spool_is_freed_and_pieces_roll(tmp_path, small_spool, monkeypatch):
-    monkeypatch.setattr(console, "PIECE_BYTES", 5000)
-    pod = Pod(tmp_path)
+def test_the_spool_is_freed_and_pieces_roll(tmp_path, small_spool):
+    pod = Pod(tmp_path, limits=Limits(max_object_bytes=5000))
     for number in range(0, 2000, 100):
         pod.print(lines(number, number + 100))
-        pod.sink.flush()
+        pod.flush()
         assert pod.spooled_bytes() == 1000
     assert pod.pieces() == [lines(number, number + 500) for number in range(0, 2000, 500)]
 
@@ -109,7 +100,7 @@ def test_the_spool_is_freed_and_pieces_roll(tmp_path, small_spool, monkeypatch):
 def test_in_an_outage_the_spool_stays_bounded_keeps_the_newest_and_counts_the_rest(tmp_path, small_spool):
     pod = Pod(tmp_path)
     pod.print(lines(0, 100))
-    pod.sink.flush()
+    pod.flush()
     for number in range(100, 2000, 100):
         pod.print(lines(number, number + 100))
         assert pod.spooled_bytes() <= 4000
@@ -117,7 +108,7 @@ def test_in_an_outage_the_spool_stays_bounded_keeps_the_newest_and_counts_the_re
     marker = b"\n[runtelemetry] 15000 bytes of the console are missing here\n"
     assert pod.pieces() == [lines(0, 100) + marker + lines(1600, 2000)]
     assert [(each.reason, each.bytes) for each in record.dropped] == [("spoolFull", 15000)]
-    assert (record.sent_bytes, record.pending_bytes) == (5000, 0)
+    assert (record.delivered_bytes, record.pending_bytes) == (5000, 0)
 
 
 def test_what_a_full_disk_refused_at_the_very_end_is_counted(tmp_path, small_spool):
@@ -148,19 +139,16 @@ def test_lost_requests_lost_replies_and_restarts_neither_lose_nor_repeat(
 
     pod = Pod(tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(console, "_PATIENCE_PER_PIECE_SECONDS", 0)
-        patch.setattr(FolderStore, "put", unreliable(FolderStore.put))
+        patch.setattr(FolderStore, "upload", unreliable(FolderStore.upload))
         patch.setattr(FolderStore, "append", denied if write_only else unreliable(FolderStore.append))
         if write_only:
             patch.setattr(FolderStore, "head", denied)
         for number in range(0, 400, 10):
             pod.print(lines(number, number + 10))
-            try:
-                pod.sink.flush()
-            except ServiceError:
-                assert pod.agent.record().pending_bytes
+            record = pod.flush(100)
+            assert record.whole or record.pending_bytes
             if generator.random() < 0.3:
-                pod.restart_agent()
+                pod.restart()
     assert pod.finish().whole
     assert b"".join(pod.pieces()) == lines(0, 400)
 
@@ -170,9 +158,8 @@ def test_where_objects_cannot_grow_a_week_makes_a_bounded_number(tmp_path, monke
     pod = Pod(tmp_path)
     printed = b""
     for minute in range(0, 7 * 24 * 60, 3):
-        monkeypatch.setattr(console, "monotonic", lambda seconds=minute * 60: seconds)
         printed += pod.print(lines(minute, minute + 1))
-        pod.sink.flush()
+        pod.flush(180)
     assert "cannot grow" in pod.finish().notes[0]
     assert len(pod.pieces()) < 800
     assert b"".join(pod.pieces()) == printed
@@ -185,11 +172,11 @@ def test_containers_and_attempts_do_not_overwrite_each_other(tmp_path):
     second.print(b"second")
     first.finish()
     second.finish()
-    assert console.last_lines(first.store, first.archive) == {
+    assert last_lines(first.store, first.archive) == {
         "evaluator": [" 99%", "\ufffddone"],
         "trainer": ["first"],
     }
-    assert console.last_lines(second.store, second.archive) == {"trainer": ["second"]}
+    assert last_lines(second.store, second.archive) == {"trainer": ["second"]}
 
 
 @pytest.mark.parametrize("write_only", [False, True])
@@ -216,8 +203,7 @@ def test_a_link_in_the_spool_is_not_followed(tmp_path):
     pod = Pod(tmp_path)
     (tmp_path / "token").write_text("secret")
     (pod.folder / "console/trainer" / spool.files.segment_name(0)).symlink_to(tmp_path / "token")
-    with pytest.raises(OSError, match="symbolic link"):
-        pod.sink.flush()
+    assert "symbolic link" in pod.flush().last_error
     assert pod.pieces() == []
 
 

@@ -9,7 +9,7 @@ from google.cloud.storage import Client
 from dev.processes import background, free_port
 from runtelemetry.stores import gcs as gcs_store
 from runtelemetry.stores import open_store
-from testkit.buckets import Pod, event_objects, versioned_bucket
+from testkit.buckets import event_objects, event_pod, versioned_bucket
 from testkit.fakes.gcs import running_gcs
 from testkit.proxy import proxying
 
@@ -33,7 +33,7 @@ class Place:
 
     def pod(self, name="llama-0", volume=None, endpoint=None, **others):
         watched = volume or self.volume
-        return Pod(self.url, endpoint or self.endpoint, watched, self.folder / name, pod=name, **others)
+        return event_pod(self.url, endpoint or self.endpoint, watched, self.folder / name, pod=name, **others)
 
     def objects(self, **where):
         return event_objects(self.url, self.endpoint, **where)

@@ -4,7 +4,7 @@ import pytest
 
 from runtelemetry.stores import open_store
 from runtelemetry.stores.s3 import MIN_PART_BYTES
-from testkit.buckets import NO_VERSION_DELETES, Pod, limited_credentials, retained_bytes
+from testkit.buckets import NO_VERSION_DELETES, event_pod, limited_credentials, retained_bytes
 from testkit.event_files import NAME, header, point, write
 from testkit.fakes.gcs import EVERYTHING, running_gcs
 
@@ -38,7 +38,7 @@ def test_twenty_flushes_with_a_frozen_clock_all_arrive(new_place):
 def test_only_the_first_pod_sends_the_pad(s3, proxy):
     steady_stream(s3.pod("first"), s3.volume, flushes=3, bulk=10_240)
     other = s3.folder / "other"
-    pod = Pod(s3.url, proxy.endpoint, other, s3.folder / "second")
+    pod = event_pod(s3.url, proxy.endpoint, other, s3.folder / "second")
     write(other / "eval" / NAME, header(1))
     data = steady_stream(pod, other / "eval", flushes=10, bulk=10_240)
     assert proxy.payload_bytes <= 1.1 * len(data)
@@ -118,7 +118,7 @@ def test_without_soft_delete_gcs_has_one_object(new_place, gcs):
 def test_gcs_gets_no_second_write_to_a_name_within_a_second(tmp_path):
     with running_gcs() as gcs:
         name = gcs.new_bucket()
-        pod = Pod(f"gs://{name}", gcs.endpoint, tmp_path / "volume", tmp_path / "state")
+        pod = event_pod(f"gs://{name}", gcs.endpoint, tmp_path / "volume", tmp_path / "state")
         data = steady_stream(pod, tmp_path / "volume", flushes=3, bulk=0)
     assert [each.data for each in gcs.buckets[name].objects.values()] == [data]
     assert gcs.buckets[name].throttled == 0

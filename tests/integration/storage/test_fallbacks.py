@@ -1,10 +1,10 @@
 """Credentials and stores that do not allow an object to grow."""
 
-from contextlib import suppress
+import re
 
 import pytest
 
-from runtelemetry.errors import ConflictError, ServiceError
+from runtelemetry.errors import ConflictError
 from testkit.buckets import limited_credentials
 from testkit.event_files import NAME, point, write
 from testkit.proxy import refusal
@@ -88,8 +88,7 @@ def test_credentials_that_start_late_are_not_taken_for_write_only(s3, proxy):
     ):
         proxy.handle = handle
         write(s3.volume / NAME, record)
-        with suppress(ServiceError):
-            pod.flush()
+        pod.flush()
     assert pod.finish().notes == ()
     assert s3.objects() == [b"".join(POINTS)]
 
@@ -100,15 +99,12 @@ def test_credentials_are_looked_for_until_they_work(s3, minio, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(keys))
-    with pytest.raises(ServiceError, match=r"Unable to locate credentials.*credentialsSecret"):
-        pod.flush()
+    assert re.search("Unable to locate credentials.*credentialsSecret", pod.flush().last_error)
     keys.write_text("[default]\naws_access_key_id=revoked\naws_secret_access_key=revoked-secret\n")
-    with pytest.raises(ServiceError, match="InvalidAccessKeyId"):
-        pod.flush()
+    assert "InvalidAccessKeyId" in pod.flush().last_error
     keys.write_text(
         f"[default]\naws_access_key_id={minio.access_key}\naws_secret_access_key={minio.secret_key}\n"
     )
-    with suppress(ServiceError):
-        pod.flush()
+    pod.flush()
     assert pod.finish().notes == ()
     assert s3.objects() == [b"".join(POINTS)]

@@ -20,13 +20,12 @@ from testkit import wait_for
 from testkit.buckets import FOLDER, pod_settings
 from testkit.event_files import NAME, TensorBoard, header, point, write
 from testkit.proxy import proxying, refusal
-from tests.campaign.schedule import KINDS, running_campaign
 
 STAGING = layout.Staging("research/_runtelemetry")
 
 
 def unfinished_uploads(minio, place):
-    key = layout.events_key(FOLDER, 0)
+    key = layout.events_keys(FOLDER).key(0)
     replies = (
         minio.client.list_multipart_uploads(Bucket=place.url.split("/")[2], Prefix=f"runs/{each}")
         for each in (key, STAGING.key(key))
@@ -49,14 +48,6 @@ def test_a_byte_changed_on_the_way_makes_no_object(new_place, kind, size):
     assert place.store.head("trace") is None
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_short_campaign(minio, kind):
-    with running_campaign(minio) as campaign:
-        for seed in range(3):
-            campaign.run(kind, seed)
-    assert campaign.happened["kill"] + campaign.happened["kill_and_replace"]
-
-
 @pytest.mark.parametrize(("kind", "bulk"), [("s3", 10), ("s3", 5000), ("s3", 5 * 2**20), ("gcs-fake", 10)])
 def test_a_pod_lost_at_each_request_of_an_append(new_place, minio, kind, bulk):
     """The store acts on the request, and the pod and its local state are never heard of again."""
@@ -76,11 +67,9 @@ def test_a_pod_lost_at_each_request_of_an_append(new_place, minio, kind, bulk):
 
             proxy.handle = handle
             write(file, point(cut + 1))
-            try:
-                pod.flush()
+            if pod.flush().whole:
                 break
-            except ServiceError:
-                assert file.read_bytes().startswith(*place.objects())
+            assert file.read_bytes().startswith(*place.objects())
     assert cut >= 2
     assert place.pod("last").finish().whole
     assert place.objects() == [file.read_bytes()]

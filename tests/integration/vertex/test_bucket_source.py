@@ -1,7 +1,6 @@
 import pytest
 
 from runtelemetry.contract.settings import Storage
-from runtelemetry.errors import ServiceError
 from runtelemetry.stores import open_store
 from testkit.event_logs import NAME, SESSION, append, scalars
 
@@ -70,6 +69,5 @@ def test_only_the_leading_pod_reads_the_bucket(fake, start_pod, source):
 
 def test_an_unreachable_bucket_does_not_hold_up_the_watched_files(fake, gcs, logs, start_pod):
     append(logs, scalars([0]))
-    with pytest.raises(ServiceError):
-        start_pod(source="gs://no-such-bucket/out").flush()
+    assert start_pod(source="gs://no-such-bucket/out").flush().state == "failing"
     assert fake.scalars() == {("default", "loss"): {0: 0}}

@@ -1,14 +1,12 @@
 import math
-from functools import partial
 
 import numpy as np
 import pytest
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.tensor_pb2 import TensorProto
 
-from runtelemetry.agent.sinks.vertex import outbox
+from runtelemetry.agent.sinks.vertex import batch
 from runtelemetry.contract.settings import Interval
-from runtelemetry.quota.allowance import Allowance
 from testkit import event_logs
 from testkit.event_logs import PNG, SESSION, append, image, record, scalars, tensor, write_profile
 
@@ -124,11 +122,12 @@ def test_thinned_points_are_counted(fake, logs, start_pod):
 
 
 def test_what_cannot_be_sent_is_counted_and_costs_nothing_else(fake, logs, start_pod, monkeypatch):
-    monkeypatch.setattr(outbox, "MAX_TAGS", 5)
+    monkeypatch.setattr(batch, "MAX_TAGS", 5)
     append(logs, scalars([1], ["loss", ""]) + record(2, tensor("loss", "text", "not a number")))
     append(logs, record(3, tensor("wide", "scalars", np.zeros(3))) + event_logs.frame(b"\xff\xff"))
+    start_pod().flush()
     append(logs, scalars([4], ["a", "b", "c", "d", "loss"], value=lambda _: math.inf))
-    append(logs, record(5, tensor("essay", "text", "x" * outbox.MAX_RECORD_BYTES)))
+    append(logs, record(5, tensor("essay", "text", "x" * batch.MAX_RECORD_BYTES)))
     result = start_pod().finish()
     assert counts(result.dropped) == {
         "oversized": 1,
@@ -174,14 +173,12 @@ def test_runs_appear_on_the_experiments_page(fake, logs, start_pod):
 
 
 @pytest.mark.parametrize("requests_per_minute", [60, 600])
-def test_the_rate_limit_makes_points_wait(fake, logs, start_pod, monkeypatch, requests_per_minute):
-    now = [0.0]
-    monkeypatch.setattr("testkit.fakes.agent.Allowance", partial(Allowance, clock=lambda: now[0]))
-    pod = start_pod(requests_per_minute=requests_per_minute)
-    monkeypatch.setattr(pod.context.stop, "sleep", lambda seconds: now.append(now.pop() + seconds + 1e-9))
+def test_the_rate_limit_makes_points_wait(fake, logs, start_pod, requests_per_minute):
+    pod = start_pod(requests_per_minute=requests_per_minute, settings={"flush_seconds": 0.01})
+    began = pod.clock.now()
     for step in range(150):
         append(logs, scalars([step]))
-        while delay := pod.flush():
-            pod.context.stop.sleep(delay)
+        while not pod.flush(0.02).whole:
+            pass
     assert len(fake.scalars()["default", "loss"]) == 150
-    assert fake.calls[WRITE] <= requests_per_minute * (now[0] / 60 + 0.25) + 1
+    assert fake.calls[WRITE] <= requests_per_minute * ((pod.clock.now() - began) / 60 + 0.25) + 1

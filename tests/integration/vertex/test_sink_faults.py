@@ -1,13 +1,11 @@
 import math
 import threading
-from contextlib import suppress
 from dataclasses import fields
 
 import pytest
 from grpc import StatusCode
 
-from runtelemetry.agent.sinks.vertex.calls import GoneError, VertexError
-from runtelemetry.agent.supervisor import Agent
+from runtelemetry.agent.process.agent import Agent
 from runtelemetry.contract.checkin import Reply
 from runtelemetry.contract.settings import Controller, Storage
 from runtelemetry.vertex import ids
@@ -26,12 +24,7 @@ def all_of(steps, tags=TAGS, run="default"):
 
 
 def flush_until_done(pod):
-    def done():
-        with suppress(VertexError):
-            pod.flush()
-        return pod.record().whole
-
-    wait_for(done, "everything to be sent")
+    wait_for(lambda: pod.flush().whole, "everything to be sent")
 
 
 @pytest.mark.parametrize("switches", [{}, *({name: way} for name, way in FLIPPED.items()), FLIPPED], ids=str)
@@ -97,8 +90,7 @@ def test_a_restart_sends_at_most_one_batch_again(fake, logs, start_pod):
             raise ConnectionError
 
     fake.after_call = lose_the_third_reply
-    with pytest.raises(VertexError, match=r"roles/aiplatform\.user"):
-        pod.flush()
+    assert "roles/aiplatform.user" in pod.flush().last_error
     assert pod.record().pending_bytes > 0
     fake.after_call, fake.refuse = lambda method: None, {}
 
@@ -110,13 +102,11 @@ def test_a_restart_sends_at_most_one_batch_again(fake, logs, start_pod):
 def test_an_exhausted_quota_slows_the_pod_and_loses_nothing(fake, logs, start_pod):
     append(logs, scalars(range(3), TAGS))
     pod = start_pod()
-    pauses = []
-    sleep = pod.context.stop.sleep
-    pod.context.stop.sleep = lambda seconds: (pauses.append(seconds), sleep(seconds))
+    began = pod.clock.now()
     fake.refuse_next.append(StatusCode.RESOURCE_EXHAUSTED)
-    assert pod.finish().whole
+    assert pod.flush(0).whole
     assert fake.scalars() == all_of(range(3))
-    assert max(pauses) > 0
+    assert pod.clock.now() - began >= 0.5
 
 
 def test_failing_metadata_holds_up_no_points(fake, logs, start_pod):
@@ -128,34 +118,32 @@ def test_failing_metadata_holds_up_no_points(fake, logs, start_pod):
     assert "Experiments page" in result.notes[0]
 
 
-def test_a_deleted_experiment_is_made_again(fake, logs, start_pod):
+def test_a_deleted_experiment_is_made_and_filled_again(fake, logs, start_pod):
     append(logs, scalars([0], TAGS))
     pod = start_pod()
     pod.flush()
     fake.delete(f"{fake.instances()[0].name}/experiments/llama")
     append(logs, scalars([1], TAGS))
     flush_until_done(pod)
-    assert fake.scalars() == all_of([1])
+    assert fake.scalars() == all_of([0, 1])
     assert "deleted" in pod.record().notes[0]
 
 
 def test_a_named_instance_that_is_missing_keeps_the_data(fake, logs, start_pod):
     append(logs, scalars([0]))
     pod = start_pod(tensorboard="123")
-    with pytest.raises(GoneError, match="tensorboards/123"):
-        pod.flush()
+    assert "tensorboards/123" in pod.flush().last_error
     assert pod.record().pending_items == 1
     assert not fake.instances()
 
 
 def test_a_pod_waits_for_its_instance_and_fills_a_new_one_from_the_start(fake, logs, start_pod):
     def announce():
-        pod.reply = Reply(tensorboard=ids.instance(PROJECT, REGION, fake.add_instance()))
-        pod.context.allowance.apply(pod.reply)
+        pod.agent.apply(Reply(tensorboard=ids.instance(PROJECT, REGION, fake.add_instance())))
 
     append(logs, scalars(range(3), TAGS))
     pod = start_pod(tensorboard="", settings=IN_A_CLUSTER)
-    assert pod.flush() is not None
+    pod.flush()
     assert (pod.record().pending_items, fake.calls) == (1, {})
 
     announce()
@@ -172,7 +160,7 @@ def test_a_pod_waits_for_its_instance_and_fills_a_new_one_from_the_start(fake, l
 def test_a_restarted_agent_remembers_its_instance_while_the_controller_is_down(fake, logs, start_pod):
     append(logs, scalars([0], TAGS))
     pod = start_pod(tensorboard="", settings=IN_A_CLUSTER)
-    pod.reply = Reply(tensorboard=ids.instance(PROJECT, REGION, fake.add_instance()))
+    pod.agent.apply(Reply(tensorboard=ids.instance(PROJECT, REGION, fake.add_instance())))
     pod.flush()
     append(logs, scalars([1], TAGS))
     assert start_pod(tensorboard="", settings=IN_A_CLUSTER).finish().whole
@@ -198,7 +186,7 @@ def test_the_bucket_does_not_wait_for_a_vertex_that_hangs_and_then_fails(fake, l
     fake.after_call = lambda method: answer.wait()
     append(logs, scalars(range(3), TAGS))
     usual = {"storage": Storage(f"file://{tmp_path}/bucket", "run"), "flush_seconds": 0.05}
-    agent = Agent(start_pod(settings=usual).context.settings)
+    agent = Agent(start_pod(settings=usual).settings)
     agent.start()
     try:
         wait_for(lambda: fake.calls and agent.record().sinks["events"].state == "ok", "the bucket")

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from runtelemetry.agent import bucket_record
-from runtelemetry.agent.redaction import describe
+from runtelemetry.agent.pipeline.redaction import describe
 from runtelemetry.agent.shortening import shortened_to
 from runtelemetry.agent.state import SavedState
 from runtelemetry.agent.tally import Tally

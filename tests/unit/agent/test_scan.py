@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from runtelemetry.agent.sources import files, tree
 from runtelemetry.agent.sources.feed import Feed
-from runtelemetry.agent.sources.files import Root, kind_of
-from runtelemetry.agent.sources.mounts import Mount, mount_in
-from runtelemetry.agent.sources.scan import Scan
+from runtelemetry.agent.discovery.files import Root, kind_of
+from runtelemetry.agent.discovery.mounts import Mount, mount_in
+from runtelemetry.agent.discovery.scan import Scan
 from runtelemetry.contract.record import SinkRecord
 from runtelemetry.contract.settings import Identity, Settings, Storage
 from testkit.event_files import NAME, write

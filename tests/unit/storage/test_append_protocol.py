@@ -13,7 +13,7 @@ from runtelemetry.agent.sinks.events import bookmark
 from runtelemetry.agent.sources.records import parse
 from runtelemetry.errors import ServiceError
 from runtelemetry.stores.folder import FolderStore
-from testkit.buckets import Pod, event_objects
+from testkit.buckets import event_pod, event_objects
 from testkit.event_files import NAME, point, write
 
 FATES = ("done", "not sent", "reply lost", "late", "half written")
@@ -78,14 +78,14 @@ def test_every_record_arrives_once_and_in_order(moves):
         ),
     ):
         folder, url = Path(name), f"file://{name}/bucket"
-        pods = [Pod(url, "", folder / "volume", folder / f"state-{n}") for n in range(2)]
+        pods = [event_pod(url, "", folder / "volume", folder / f"state-{n}") for n in range(2)]
         for step, (pod, file, wire.fate, replaced) in enumerate(moves):
             write(folder / "volume" / f"{NAME}.{file}", point(step, tag=str(file)))
             with suppress(ServiceError):
                 pods[pod].flush()
             if replaced:
                 wire.deliver()
-                pods[pod] = Pod(url, "", folder / "volume", folder / f"state-after-{step}")
+                pods[pod] = event_pod(url, "", folder / "volume", folder / f"state-after-{step}")
         wire.fate = "done"
         assert all(pod.finish().whole for pod in pods)
         wire.deliver()

@@ -5,9 +5,12 @@ import threading
 import msgspec
 import pytest
 
-from runtelemetry.agent import supervisor, worker
-from runtelemetry.agent.registry import SINKS, SinkType
-from runtelemetry.agent.sources.scan import Scan
+from runtelemetry.agent.discovery.scan import Scan
+from runtelemetry.agent.pipeline.position import Position
+from runtelemetry.agent.process import agent as agent_module
+from runtelemetry.agent.process import worker
+from runtelemetry.agent.process.registry import SINKS, SinkType
+from runtelemetry.backoff import Backoff
 from runtelemetry.contract.record import DeliveryRecord, TrainerExit
 from runtelemetry.contract.settings import Console
 from testkit import wait_for
@@ -16,8 +19,7 @@ from testkit.event_files import NAME, TensorBoard, header, point, write
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(worker, "FIRST_PAUSE_SECONDS", 0.01)
-    monkeypatch.setattr(worker, "LONGEST_PAUSE_SECONDS", 0.05)
+    monkeypatch.setattr(worker, "RETRY", Backoff(0.01, 0.05))
 
 
 class Scripted:
@@ -27,10 +29,12 @@ class Scripted:
         self.context, self.before = context, before
 
     def flush(self):
-        for file in self.context.feed.changed():
+        for entry, file in self.context.queue.waiting():
             self.before()
-            self.context.tally.sent(1, file.size)
-            self.context.feed.done(file)
+            self.context.ledger.sent(1, entry.unsent)
+            self.context.ledger.book(delivered=entry.unsent)
+            self.context.queue.advance(entry, Position(entry.size))
+            self.context.queue.done(entry, file)
 
 
 def with_scripted(name, before):
@@ -132,7 +136,7 @@ def test_the_last_flush_ends_and_says_what_is_missing(start, settings_with, watc
         raise ConnectionError
 
     for name in ("failing", "silent"):
-        monkeypatch.setattr(supervisor, f"{name.upper()}_PATIENCE_SECONDS", 0.2 if name == limit else 3600)
+        monkeypatch.setattr(agent_module, f"{name.upper()}_PATIENCE_SECONDS", 0.2 if name == limit else 3600)
     write(watched / NAME, header())
     settings = settings_with(storage=None, grace_seconds=0.2 if limit == "grace" else 3600)
     agent = start(settings, sink_types=with_scripted("vertex", misbehave))
@@ -142,7 +146,7 @@ def test_the_last_flush_ends_and_says_what_is_missing(start, settings_with, watc
 
 
 def test_a_scan_that_fails_is_not_taken_for_an_empty_folder(start, settings_with, monkeypatch):
-    monkeypatch.setattr(Scan, "update", lambda *_: 1 / 0)
+    monkeypatch.setattr(Scan, "update", lambda *_, **__: 1 / 0)
     artifacts = start(settings_with()).drain().sinks["artifacts"]
     assert not artifacts.whole and "ZeroDivisionError" in artifacts.last_error
 
@@ -161,8 +165,8 @@ def test_the_trainers_exit_is_recorded(start, settings_with, tmp_path):
 
 def test_counts_outlive_a_restart(start, settings_with, watched):
     write(watched / NAME, header(), b"damage", point(1))
-    first = start(settings_with(), resume=True).drain()
+    first = start(settings_with()).drain()
     write(watched / NAME, point(2))
-    second = start(settings_with(), resume=True).drain()
+    second = start(settings_with()).drain()
     events = second.sinks["events"]
     assert (events.sent_items, events.dropped[0].bytes, second.started_at) == (3, 6, first.started_at)
