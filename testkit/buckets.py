@@ -20,7 +20,7 @@ def versioned_bucket(minio):
     return name
 
 
-def retained_bytes(minio, bucket, but="/pad"):
+def retained_bytes(minio, bucket, but=("/pad", "/record.json")):
     """What the bucket is billed for: every version of every object."""
     pages = minio.client.get_paginator("list_object_versions").paginate(Bucket=bucket)
     versions = [each for page in pages for each in page.get("Versions", ())]

@@ -1,7 +1,7 @@
 """Growing an object in place, for all who append: event streams, the console's archive and text files.
 
-A store may refuse in any words, or in none. So an append that fails while the object stays as it was means that
-objects cannot grow here. The caller then writes whole objects, and growth is tried again later.
+A store may refuse in any words, or in none. So an append that fails while the object stays as it was means
+that objects cannot grow here. The caller then writes whole objects, and growth is tried again later.
 """
 
 import logging

@@ -202,9 +202,9 @@ def test_the_interval_thins_each_series_and_only_per_step_metrics(new_pod, fake)
         pod.write([{"step": step, "message": "hello"}, {"step": step, "level": "error", "lr": 0.1}])
         pod.write([{"job_name": "llama", "step_count": step, "step": step, "step_start_time": 1.5}])
     pod.write([{"step": 26, "split": "eval", "loss": 0.1}])
-    thinned = pod.flush().skipped[0].count
+    pod.flush()
     pod.restart()
-    pod.finish()
+    thinned = pod.finish().skipped[0].count
 
     def steps(query):
         return sorted(payload["step"] for payload in fake.payloads(query))

@@ -52,7 +52,7 @@ def test_over_quota_the_trainer_is_unchanged_memory_is_flat_and_each_entry_arriv
             assert run.stdout.readline() == f"wrote {entries}\n"
 
         def backlog_mib():
-            return sum(path.stat().st_size for path in tmp_path.glob("state/**/backlog.db")) / 2**20
+            return sum(path.stat().st_size for path in tmp_path.glob("state/**/state.db")) / 2**20
 
         train(2000)
         wait_for(lambda: fake.refused_writes and backlog_mib() > 4, "the first entries to be held")

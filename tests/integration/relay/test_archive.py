@@ -188,7 +188,7 @@ def test_a_later_run_with_the_same_folder_and_no_state_adds_to_the_archive(tmp_p
         pod.print(printed)
         pod.finish()
         shutil.rmtree(pod.folder)
-    assert pod.pieces() == [b"first\n", b"again\n"]
+    assert b"".join(pod.pieces()) == b"first\nagain\n"
 
 
 def test_one_stream_never_breaks_into_a_line_of_the_other(tmp_path):

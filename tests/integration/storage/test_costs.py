@@ -91,7 +91,7 @@ def test_versions_that_cannot_be_deleted_stay_within_the_bound(new_place, minio,
         minio.client.put_object_lock_configuration(Bucket=name, ObjectLockConfiguration=lock)
     pod = place.pod()
     data = steady_stream(pod, place.volume, flushes=116, bulk=1000)
-    assert 20 * len(data) < retained_bytes(minio, name, but="nothing") <= 32 * len(data)
+    assert 20 * len(data) < retained_bytes(minio, name, but="/record.json") <= 32 * len(data)
     assert len(place.objects()) * FLUSHES_A_DAY / 116 <= 150
     assert b"".join(place.objects()) == data
     assert any("DeleteObjectVersion" in note for note in pod.record().notes)
@@ -112,7 +112,7 @@ def test_without_soft_delete_gcs_has_one_object(new_place, gcs):
     (bucket,) = gcs.buckets.values()
     bucket.soft_delete_seconds = 0
     data = steady_stream(place.pod(), place.volume, flushes=70, bulk=100)
-    assert [each.data for each in bucket.objects.values()] == [data]
+    assert [each.data for key, each in bucket.objects.items() if "record.json" not in key] == [data]
 
 
 def test_gcs_gets_no_second_write_to_a_name_within_a_second(tmp_path):
@@ -120,5 +120,5 @@ def test_gcs_gets_no_second_write_to_a_name_within_a_second(tmp_path):
         name = gcs.new_bucket()
         pod = event_pod(f"gs://{name}", gcs.endpoint, tmp_path / "volume", tmp_path / "state")
         data = steady_stream(pod, tmp_path / "volume", flushes=3, bulk=0)
-    assert [each.data for each in gcs.buckets[name].objects.values()] == [data]
+    assert [each.data for key, each in gcs.buckets[name].objects.items() if "tfevents" in key] == [data]
     assert gcs.buckets[name].throttled == 0

@@ -158,7 +158,7 @@ def test_a_full_disk_does_not_stop_delivery(new_place, monkeypatch):
     write(file, *(point(step, bulk=100_000) for step in range(40)))
     assert "No space" in pod.flush().last_error
     assert pod.finish().whole
-    assert place.objects() == [file.read_bytes()]
+    assert b"".join(place.objects()) == file.read_bytes()
 
 
 def test_a_live_tensorboard_on_s3_follows_two_writers_across_a_roll(s3, minio, monkeypatch):

@@ -85,6 +85,7 @@ class Claims:
         self._lock = threading.RLock()
         self._ours: dict[str, _Ours] = {}
         self._theirs: dict[str, _Theirs] = {}
+        self._hints: dict[str, Hint] = {}
         self._won = context.state.table(
             "claims/won", list[str]
         )  # The keys of our claims, by the file's name.
@@ -98,6 +99,7 @@ class Claims:
                 file.name for file in gone if self._mounts and not self.context.queue.find(file.name)
             }:
                 self._theirs.pop(name, None)
+                self._hints.pop(name, None)
                 if self._ours.pop(name, None):
                     self._obsolete.append(name)
                     if entry := self.context.queue.entry(
@@ -166,10 +168,13 @@ class Claims:
             except (OSError, ServiceError) as error:
                 self.context.ledger.note(f"{file.name} could not be handed to other pods: {describe(error)}")
 
+    def _hint(self, file: WatchedFile) -> Hint:
+        return self._hints.get(file.name) or self._ownership.hint(file)
+
     def _sort(self, file: WatchedFile) -> tuple[bool, bool]:
         """Whether the sinks get this version now, and whether it waits for a claim."""
         hint, ours, theirs = (
-            self._ownership.hint(file),
+            self._hint(file),
             self._ours.get(file.name),
             self._theirs.get(file.name),
         )
@@ -180,7 +185,7 @@ class Claims:
             self._theirs[file.name] = theirs._replace(file=file, changed=True)
             return False, False
         by_name = not self._settings.storage or (hint is Hint.MINE and file.kind in ("artifact", "text"))
-        # An earlier attempt may have sent part of a file that was there at the start, so its claim comes first.
+        # An earlier attempt may have sent part of a file that was here at the start, so its claim is first.
         takes_now = self._takes_without_claim(file) if by_name else hint is Hint.MINE and self._scanned
         self._ours.pop(file.name, None)
         self._theirs.pop(file.name, None)
@@ -202,7 +207,7 @@ class Claims:
         if self.context.stop.draining:
             return True
         now, scan = self.context.clock.now(), self._settings.flush_seconds
-        wait = 2 * scan + 5 if self._ownership.hint(file) is Hint.LAST_RESORT else 0
+        wait = 2 * scan + 5 if self._hint(file) is Hint.LAST_RESORT else 0
         if file.grows or self._is_restless(entry):
             return now - entry.since >= wait + RESTLESS_SECONDS * (not file.grows)
         return now - entry.changed_at >= wait + scan / 2

@@ -7,7 +7,9 @@ from enum import Enum, auto
 from runtelemetry.agent.discovery.files import WatchedFile
 from runtelemetry.contract.settings import Identity
 
-_WRITER = re.compile(r"tfevents\.\d+\.(.*)", re.DOTALL)
+_WRITER = re.compile(
+    r"tfevents\.\d+\.(?:\d+(?:e\d+)?\.(?=\D))?(.*)", re.DOTALL
+)  # The time may have a fraction.
 
 
 class Hint(Enum):

@@ -52,7 +52,6 @@ class Context:
     queue: FileQueue  # The watched files that this sink takes.
     ledger: Ledger
     state: State
-    clock: Clock
     stop: Stop
     limits: Limits
     allowance: Allowance  # The pod's rate limits, for the Google sinks.
@@ -60,12 +59,16 @@ class Context:
     give_way: Callable[[], object]  # Bulk senders call this often. It waits briefly for event data to leave.
 
     @property
+    def clock(self) -> Clock:
+        return self.stop.clock
+
+    @property
     def flush_seconds(self) -> float:
         return max(self.settings.flush_seconds, self.reply().limits.min_flush_seconds)
 
     def new_queue(self, name: str, find: Callable[[str], WatchedFile | None]) -> FileQueue:
         """A further queue on the same ledger, for files that the sink finds by itself."""
-        return FileQueue(f"{self.queue.name}.{name}", self.ledger, self.state, self.clock, find)
+        return FileQueue(f"{self.queue.name}.{name}", self.ledger, self.state, self.stop, find)
 
     def working(self) -> None:
         """Call this between the steps of a long job."""

@@ -40,9 +40,13 @@ class _Stuck(NamedTuple):
 class Follower:
     def __init__(self, context: Context, queue: FileQueue, source: Source) -> None:
         self._context, self._queue, self._source = context, queue, source
+        self.blocked: set[str] = (
+            set()
+        )  # These families wait at a hole, and their later files must not overtake.
         self._stuck: dict[str, _Stuck] = {}
         self._checked: dict[str, int] = {}  # The inode that each large file had when it was read through.
         self._alike: dict[tuple[str, bytes], dict[str, Position]] = {}  # The key is a family and a head.
+        self._last_read: dict[tuple[str, bytes], Candidates] = {}  # These are not committed yet.
         self._indexed, self._most_indexed = -1, 0
 
     def follow(
@@ -51,12 +55,19 @@ class Follower:
         file: WatchedFile,
         stored: Callable[[WatchedFile, bytes], Candidates],
         room: Callable[[], int],
-    ) -> Iterator[Chunk | Stored | Finished]:
-        """All that is new. It ends with `Finished`, unless the file's end must be waited for."""
-        if (opened := self._queue.open(entry, file)) is None:
+    ) -> Iterator[Chunk | Stored | Finished | None]:
+        """All that is new. It ends with `Finished`, unless the file's end must be waited for.
+
+        None asks for the batch to be committed first, since this file is a copy of one that is in it.
+        """
+        if file.family in self.blocked or (opened := self._queue.open(entry, file)) is None:
             return
         file, content = opened
         with content:
+            if self._furthest(
+                self._last_read.get((file.family, content.head), ()), file, content, entry.position
+            ):
+                yield None
             if (position := self._own_position(entry, file, content)) is None:
                 self._context.ledger.note(
                     f"{file.name} was cut short. Only records with later times will follow."
@@ -77,6 +88,10 @@ class Follower:
             for chunk in self._source.read(Reading(file, content, position, content.size, settled, room)):
                 position = chunk.end
                 yield chunk
+            if not settled and self._source.stands_at_hole(content, position):
+                self.blocked.add(file.family)
+        if position.offset > entry.position.offset:
+            self._last_read[file.family, position.head] = [(file.name, position)]
         if settled <= position.offset < content.size:
             self._wait_at(entry, position, content)
             return
@@ -87,8 +102,10 @@ class Follower:
 
     def remember(self, entry: Entry) -> None:
         """Note a committed position, so that a copy of its file is known for one."""
-        if entry.position.offset and not entry.resending:
-            alike = self._alike.setdefault((family_of(entry.name, entry.kind), entry.position.head), {})
+        key = family_of(entry.name, entry.kind), entry.position.head
+        self._last_read.pop(key, None)
+        if entry.position.offset:
+            alike = self._alike.setdefault(key, {})
             alike.pop(entry.name, None)
             alike[entry.name] = entry.position
             if len(alike) > _MOST_ALIKE:
@@ -144,7 +161,7 @@ class Follower:
         return None
 
     def _is_being_copied(self, known: Candidates, file: WatchedFile, content: Content, own: Position) -> bool:
-        """Whether the file holds only part of what was stored from it, as when a sync tool starts it again."""
+        """Whether the file holds only part of what was stored from it, as when it is copied anew."""
         further = (at for name, at in known if name == file.name and at.offset > own.offset)
         return any(self._source.resume(content, position) is None for position in further)
 

@@ -1,8 +1,8 @@
 """One sink's files: which of them wait, how far each has been dealt with, and what became of the rest.
 
-The scan puts changed files in and the sink takes them out, so the ledger is right even while the sink is stuck
-in a request. An entry belongs to a file's content and not to its name. It follows a growing file through a
-rename or a copy over itself, and when other content takes its name, it stays behind as a file that is gone.
+The scan puts changed files in and the sink takes them out, so the ledger is right even while the sink is
+stuck in a request. An entry belongs to a file's content and not to its name. It follows a growing file
+through a rename or a copy over itself. When other content takes its name, it stays as a file that is gone.
 """
 
 import errno
@@ -20,7 +20,7 @@ from runtelemetry.agent.pipeline.ledger import Ledger, omission
 from runtelemetry.agent.pipeline.position import START, Position, continues, position_at
 from runtelemetry.agent.pipeline.redaction import printable
 from runtelemetry.agent.pipeline.state import State
-from runtelemetry.agent.pipeline.stop import Clock
+from runtelemetry.agent.pipeline.stop import Stop
 from runtelemetry.contract.arithmetic import IN_RECORD
 from runtelemetry.contract.reasons import Reason
 from runtelemetry.contract.record import Omission, SinkRecord
@@ -72,11 +72,12 @@ class Forgotten(msgspec.Struct, frozen=True):
 
 class FileQueue:
     def __init__(
-        self, name: str, ledger: Ledger, state: State, clock: Clock, find: Callable[[str], WatchedFile | None]
+        self, name: str, ledger: Ledger, state: State, stop: Stop, find: Callable[[str], WatchedFile | None]
     ) -> None:
         self.name, self.find = name, find
         self.inherited = state.table(f"{name}/inherited", Position)  # How far an earlier pod or release got.
-        self._ledger, self._state, self._clock, self._lock = ledger, state, clock, state.lock
+        self._ledger, self._state, self._lock = ledger, state, state.lock
+        self._stop, self._clock = stop, stop.clock
         self._table = state.table(f"{name}/files", Entry)
         self._forgotten = state.table(f"{name}/forgotten", Forgotten)
         self._comparing = threading.RLock()  # Reading a file can hang, so the state's lock is not for that.
@@ -140,6 +141,8 @@ class FileQueue:
                 raise
             if entry.gone_at:
                 self._rest(entry, entry.loss or Reason.VANISHED)
+            elif self._stop.draining:  # No further scan will come to say so.
+                self._depart(entry, Reason.VANISHED)
             return None
         with self._comparing:
             if self._waiting.get(entry.key) is entry and (
@@ -222,14 +225,14 @@ class FileQueue:
             return False
         if entry.file == file or (entry.version == file.version and not entry.loss and not entry.file):
             return True
-        if self._matches(entry, file, unreadable=True):
+        if self._matches(entry, file):
             return True
         if entry.kind == "log" and entry.inode == file.inode:
             self._ledger.note(_CUT)
         self._depart(entry, Reason.TRUNCATED)
         return False
 
-    def _matches(self, entry: Entry, file: WatchedFile, unreadable: bool = False) -> bool:
+    def _matches(self, entry: Entry, file: WatchedFile) -> bool:
         """Take a version into the entry, if it holds the entry's content."""
         if not file.grows:
             return self._grow(entry, file, None)
@@ -238,7 +241,7 @@ class FileQueue:
             with content:
                 return self._grow(entry, latest, content)
         except OSError:  # The sink meets the same error, and accounts for it.
-            return unreadable and self._grow(entry, file, None)
+            return self._grow(entry, file, None)
 
     def _grow(self, entry: Entry, file: WatchedFile, content: Content | None) -> bool:
         seen = entry.seen
@@ -280,21 +283,23 @@ class FileQueue:
                     self._remove(former)
                     former.key, former.gone_at = file.name, 0
                     self._wait(former, file)
-                if self._offer(file):
+                if self._matches(former, file):
                     return
-        self._matches(Entry(file.kind, key=file.name), file, unreadable=True)
+                self._depart(former, Reason.TRUNCATED)
+        self._matches(Entry(file.kind, key=file.name), file)
 
     def _withdraw(self, file: WatchedFile) -> None:
         if (entry := self.entry(file.name)) is None:
-            return
-        readable = False
+            return None
         with suppress(OSError):
             latest, content = file.open(deleted=True)
             with content:
-                readable = (
-                    self._grow(entry, latest, content) if content.size > entry.position.offset else False
-                )
-        self._depart(entry, Reason.VANISHED, readable)
+                if not _agrees(content, entry):  # It was written over before it was deleted.
+                    self._depart(entry, Reason.TRUNCATED)
+                    entry = Entry(file.kind, key=file.name)
+                if content.size > entry.position.offset and self._grow(entry, latest, content):
+                    return self._depart(entry, Reason.VANISHED, readable=True)
+        return self._depart(entry, Reason.VANISHED)
 
     def _depart(self, entry: Entry, reason: Reason, readable: bool = False) -> None:
         """The entry gives up its name. If its file is still `readable`, it goes on waiting."""

@@ -82,7 +82,7 @@ class Runner:
             lanes[self._sink.lane(file)][1].append(file)
 
         def rank(lane: str) -> tuple[bool, int]:
-            # A failure ends the round, so a lane that fails goes last. Thinning needs the densest curve first.
+            # A failure ends the round, so its lane goes last. Thinning needs the densest curve first.
             return lane in self._failed, -sum(entry.unsent for entry, _ in lanes[lane][0])
 
         order = sorted(lanes, key=rank)
@@ -118,27 +118,28 @@ class Runner:
 
     def _carry(self, lane: str, waiting: Waiting, ended: list[WatchedFile]) -> None:
         load = _Load(self._sink.batch(lane))
+        self._follower.blocked -= {file.family for _, file in waiting}
 
         def room() -> int:
             return load.batch.room()
 
-        def send_if_full() -> None:
-            nonlocal load
-            if room() <= 0:
-                self._reading.release()
-                try:
-                    self._send(load, holding=bool(self._processors))
-                    load = _Load(self._sink.batch(lane))
-                finally:
-                    self._reading.acquire()
+        def send_and_go_on() -> _Load:
+            self._reading.release()
+            try:
+                self._send(load, holding=bool(self._processors))
+                return _Load(self._sink.batch(lane))
+            finally:
+                self._reading.acquire()
 
         try:
             with self._reading:
                 for entry, file in waiting:
                     for step in self._follower.follow(entry, file, self._sink.stored, room):
                         self._context.working()
-                        self._take(load, entry, step)
-                        send_if_full()
+                        if step:
+                            self._take(load, entry, step)
+                        if not step or room() <= 0:
+                            load = send_and_go_on()
                 for file in ended:
                     self._release(load, file)
             self._send(load, holding=bool(self._processors) and not ended)

@@ -51,6 +51,10 @@ class Source:
     def read(self, reading: Reading) -> Iterator[Chunk]:
         raise NotImplementedError
 
+    def stands_at_hole(self, content: Content, position: Position) -> bool:
+        """Whether reading stopped before the end for another reason than an unfinished last record."""
+        return False
+
     def resume(self, content: Content, position: Position) -> Position | None:
         """Where to go on in a file that no longer holds what was read. None means to wait for more."""
         return START

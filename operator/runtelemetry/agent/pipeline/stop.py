@@ -28,12 +28,12 @@ class Stop:
     def __init__(self, clock: Clock) -> None:
         self.draining = False  # The trainer is done and the last scan is in, so nothing is worth waiting for.
         self.deadline = math.inf
-        self._clock = clock
+        self.clock = clock
         self._expired = threading.Event()
 
     @property
     def expired(self) -> bool:
-        return self._expired.is_set() or self._clock.now() >= self.deadline
+        return self._expired.is_set() or self.clock.now() >= self.deadline
 
     def expire(self) -> None:
         self.draining = True
@@ -46,5 +46,5 @@ class Stop:
 
     def sleep(self, seconds: float) -> None:
         """Wait, unless the deadline comes first and ends the wait with `OutOfTimeError`."""
-        self._clock.sleep(seconds, self._expired)
+        self.clock.sleep(seconds, self._expired)
         self.check()

@@ -1,4 +1,4 @@
-"""The agent itself: one worker scans, each sink has another, and the caller's own thread keeps the deadline."""
+"""The agent itself: one worker scans, each sink has another, and the caller's thread keeps the deadline."""
 
 import math
 import threading
@@ -234,13 +234,10 @@ class Agent:
             events.wait_for_flush(EVENTS_HEAD_START_SECONDS)
 
     def _context(self, name: str) -> Context:
-        state, clock = self.state, self._clock
-        ledger = Ledger(name, state, clock)
-        queue = FileQueue(name, ledger, state, clock, self._scan.find)
-        shared = self._stop, self._limits, self.allowance
-        return Context(
-            self._settings, queue, ledger, state, clock, *shared, lambda: self._reply, self._give_way
-        )
+        ledger = Ledger(name, self.state, self._clock)
+        queue = FileQueue(name, ledger, self.state, self._stop, self._scan.find)
+        shared = self.state, self._stop, self._limits, self.allowance
+        return Context(self._settings, queue, ledger, *shared, lambda: self._reply, self._give_way)
 
     def _worker(self, context: Context, create: Callable[[], Job]) -> Worker:
         return Worker(context.queue.name, create, context.ledger, self._clock, self._stop, self._after_flush)

@@ -88,7 +88,7 @@ class Reporting:
         return replace(record, sinks=sinks)
 
     def mark_reported(self) -> None:
-        """The user has seen the losses that are final. Those of files that are still there will show again."""
+        """The user has seen the losses that are final. Those of files that still exist will show again."""
         for name, totals in self._totals().items():
             self._reported.put(name, totals)
         self._context.state.save()

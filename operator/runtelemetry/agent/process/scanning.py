@@ -27,7 +27,7 @@ class Scanning:
         if self.ended:
             return None
         if self.ending:
-            # Looking at everything can take seconds on a network volume, and the events must not wait for that.
+            # Looking at everything can take seconds on a network volume, and the events must not wait.
             self._update()
             self._update(last=True)
             context.allowance.close()

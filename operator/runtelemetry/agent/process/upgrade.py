@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from runtelemetry.agent.discovery.files import Root, WatchedFile, family_of
+from runtelemetry.agent.discovery.files import Root, WatchedFile, family_of, kind_of
 from runtelemetry.agent.discovery.scan import roots
 from runtelemetry.agent.pipeline import ledger
 from runtelemetry.agent.pipeline.position import Position, position_at
@@ -23,10 +23,12 @@ from runtelemetry.agent.pipeline.queue import Entry
 from runtelemetry.agent.pipeline.state import State
 from runtelemetry.agent.process.reporting import STARTED_AT
 from runtelemetry.agent.sinks import console
+from runtelemetry.agent.sinks.artifacts.naming import Names, digest
+from runtelemetry.agent.sinks.artifacts.uploader import Upload
 from runtelemetry.agent.sinks.bucket import bookmark, write_only
 from runtelemetry.agent.sinks.bucket.sink import MAY_READ
 from runtelemetry.agent.sinks.cloud_logging import LOST_CHECKPOINTS
-from runtelemetry.agent.sinks.events import run_keys
+from runtelemetry.agent.sinks.events import OLD_BOOKMARKS_HOLD, run_keys
 from runtelemetry.contract.reasons import Reason
 from runtelemetry.contract.record import SinkRecord
 from runtelemetry.contract.settings import Settings
@@ -42,6 +44,7 @@ _LOG_ANCHOR_BYTES = 1024
 def take_over_old_state(settings: Settings, state: State) -> None:
     _totals(state)
     _events(settings, state)
+    _artifacts(settings, state)
     _console(state)
     _vertex(state)
     _cloud_logging(settings, state)
@@ -74,12 +77,18 @@ def _totals(state: State) -> None:
 def _events(settings: Settings, state: State) -> None:
     _carry(state, "events/may-read", MAY_READ)
     inherited = state.table("events/inherited", Position)
+    thinnings = (
+        _load(state, f"events/{path.stem}", dict[str, Any]) for path in state.folder.glob("events/thinning-*")
+    )
+    latest = [list(memories.values())[-1] for memories in thinnings if memories]
+    holding = any(series[4] for memory in latest for series in memory.values())
+    state.table(OLD_BOOKMARKS_HOLD, bool).put("", holding)
     for path in state.folder.glob("events/blind-*.json") if settings.storage else ():
         assert settings.storage
         journal = _load(state, f"events/{path.stem}", dict[str, Any]) or {}
         positions = bookmark.unpack(msgspec.convert(journal.get("cursors", ""), bytes))
         for (name, _), position in positions.items():
-            inherited.put(name, position)
+            inherited.put(name, replace(position, holding=holding))
         if positions:  # A write whose outcome was never heard is made again under its own number.
             folder = family_of(next(iter(positions))[0], "events")
             key = layout.digest(
@@ -89,6 +98,45 @@ def _events(settings: Settings, state: State) -> None:
                 path.with_suffix(".outbox").replace(write_only.outbox_path(state.folder, key))
             new = write_only.Journal(number=journal["number"], unconfirmed=unconfirmed)
             state.table(write_only.JOURNALS, write_only.Journal).put(key, new)
+
+
+def _artifacts(settings: Settings, state: State) -> None:
+    """The old index is keyed by hashes, so the files that exist are looked up in it."""
+    if not settings.storage:
+        return
+    names, entries = Names(settings.storage, settings.identity), state.table("artifacts/files", Entry)
+    with (
+        suppress(sqlite3.DatabaseError),
+        closing(sqlite3.connect(state.folder / "artifacts/ledger.db")) as old,
+    ):
+        for root in roots(settings):
+            for relative in (str(path.relative_to(root.path)) for path in Path(root.path).rglob("*")):
+                file = WatchedFile(root, relative, kind_of(relative))
+                wanted = names.wanted(file)
+                for (facts,) in old.execute(
+                    "SELECT facts FROM sent WHERE id = ?", [digest(file.name, wanted)]
+                ):
+                    key, owner, version, size, tag, store_version, first_at, last_at, checksum, grew = (
+                        msgspec.msgpack.decode(facts)
+                    )
+                    stamp = {"owner": owner, "version": version} | (
+                        {} if checksum is None else {"checksum": str(checksum)}
+                    )
+                    upload = Upload(
+                        key,
+                        size,
+                        tag,
+                        store_version,
+                        stamp,
+                        os.fsencode(file.name),
+                        wanted,
+                        first_at,
+                        last_at,
+                        grew,
+                    )
+                    entries.put(
+                        file.name, Entry(file.kind, stored_at=key, detail=msgspec.msgpack.encode(upload))
+                    )
 
 
 def _console(state: State) -> None:

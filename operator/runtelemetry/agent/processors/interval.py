@@ -9,6 +9,7 @@ import math
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -134,7 +135,7 @@ class Thinning(Processor):
         self._framing = FRAME_BYTES if kind == "events" else 0
         self._saved = context.state.table(f"{queue.name}/thinning", dict[str, Series])
         self._drafts: dict[str, Thinner] = {}
-        self._pace = Pace()
+        self._pace, self._committed_pace = Pace(), Pace()
         self._holding = {family: _names(series) for family, series in self._saved.items()}
         existing = {family_of(entry.name, entry.kind) for entry in queue.entries()}
         for family in self._holding.keys() - existing:
@@ -180,12 +181,14 @@ class Thinning(Processor):
         return chunk if held else None
 
     def commit(self, families: set[str]) -> None:
+        self._committed_pace = copy(self._pace)
         for family in families & self._drafts.keys():
             series = self._drafts[family].series
             self._holding[family] = _names(series)
             self._saved.put(family, series)
 
     def roll_back(self, families: set[str]) -> None:
+        vars(self._pace).update(vars(self._committed_pace))  # Reading again must lead to the same choices.
         for family in families:
             self._drafts.pop(family, None)
 

@@ -11,11 +11,11 @@ from runtelemetry.stores import Store
 
 
 class Audit:
-    """A restarted agent lists its objects once. At its end, an agent looks for one, and lists if that is gone."""
+    """A restarted agent lists its objects. At its end, an agent looks for one, and lists if it is gone."""
 
     def __init__(self, context: Context, store: Callable[[], Store], folder: str) -> None:
         self._context, self._store, self._folder = context, store, folder
-        self.owed = bool(context.ledger.totals.delivered_bytes)
+        self.owed = bool(context.ledger.totals.delivered_bytes or context.ledger.totals.sent_bytes)
         self._checked_at = context.ledger.totals.delivered_bytes
 
     def if_owed(self) -> None:

@@ -22,7 +22,7 @@ _UNNAMED = WatchedFile(Root(""), "", "events")
 
 
 class EventSource(Source):
-    """It stops before a torn tail or fresh damage: on a network file system, a hole is usually filled later."""
+    """It stops before a torn tail or fresh damage, since on a network file system holes are filled later."""
 
     framing = FRAME_BYTES
     waits_for_holes = True
@@ -49,6 +49,11 @@ class EventSource(Source):
                 return
             position, windows = position_at(content, end, False, position.wall_time), _growing_windows()
             yield Chunk(file, start, position, data=b"", lost=(omission(reason, file.name, end - start),))
+
+    def stands_at_hole(self, content: Content, position: Position) -> bool:
+        if position.offset >= content.size:
+            return False
+        return _read_records(content, position.offset, content.size, HEADER_BYTES)[1].obstacle == "damaged"
 
     def resume(self, content: Content, position: Position) -> Position | None:
         """With the same beginning, a sync tool is copying the file again, or a writer went back and went on.

@@ -56,7 +56,7 @@ class Source:
 
 
 def whole_lines(content: Content) -> int:
-    """How many bytes come before a line that is unfinished. In a file that is not text, that is all of them."""
+    """How many bytes come before a line that is unfinished. In a binary file, that is all of them."""
     start = max(0, content.size - _LONGEST_HELD_LINE)
     tail = content.read(start, content.size - start)
     newline = tail.rfind(b"\n")

@@ -12,7 +12,7 @@ from runtelemetry.agent.pipeline.redaction import printable
 from runtelemetry.agent.sinks.artifacts.naming import digest, marked, owner
 from runtelemetry.agent.sinks.artifacts.source import Source
 from runtelemetry.errors import ConflictError, DeniedError
-from runtelemetry.stores import Metadata, Store, Stored, pod_store
+from runtelemetry.stores import Metadata, Store, Stored, layout, pod_store
 from runtelemetry.stores.growing import Appender
 from runtelemetry.stores.span import StoredSpan
 
@@ -65,6 +65,8 @@ class Uploader:
         name = earlier.name.decode(errors="surrogateescape") if earlier and displaced else source.file.name
         stamp = {_OWNER: owner(name, self._identity), _VERSION: _version(source)}
         stamp[_FIRST] = stamp[_VERSION]
+        if earlier and earlier.metadata.get(_VERSION) == stamp[_VERSION]:
+            return earlier
         if earlier and earlier.metadata.get(_OWNER) != stamp[_OWNER]:
             earlier = None
         if earlier or source.file.grows:
@@ -107,7 +109,7 @@ class Uploader:
             if found and found.metadata.get(_VERSION) == stamp[_VERSION]:
                 self._context.ledger.sent()
                 return found
-            if found and found.metadata.get(_OWNER) == stamp[_OWNER]:
+            if found and (found.metadata.get(_OWNER) == stamp[_OWNER] or self._is_handed_down(source, found)):
                 stored = self._replace(source, found, wanted, stamp, keep_lines)
             if stored:
                 if key != wanted:
@@ -117,6 +119,17 @@ class Uploader:
         return (
             self._beside(source, wanted, stamp) if keep_lines else self._overwrite(source, key, wanted, stamp)
         )
+
+    def _is_handed_down(self, source: Source, found: Stored) -> bool:
+        """Whether the pod that we replace had begun to send this very log, from a volume that remains."""
+        storage = self._context.settings.storage
+        assert storage
+        in_own_folder = (
+            "{rank}" in storage.path
+            and found.key == f"{layout.pod_folder(storage, self._identity)}/{source.file.name}"
+        )
+        fit = in_own_folder and source.file.grows and found.size and self.appender.can_append
+        return bool(fit and self._begins_with(source, found, may_fetch=True))
 
     def _replace(
         self, source: Source, found: Stored, wanted: str, stamp: Metadata, keep_lines: bool

@@ -15,6 +15,7 @@ from runtelemetry.agent.pipeline.context import Context
 from runtelemetry.agent.pipeline.position import Position
 from runtelemetry.agent.pipeline.stages import Batch, Chunk, Positions, Receipt, Sink
 from runtelemetry.agent.sinks.audit import Audit
+from runtelemetry.agent.sinks.bucket.bookmark import pack, unpack
 from runtelemetry.agent.sinks.bucket.stream import Stream, Write
 from runtelemetry.agent.sinks.bucket.write_only import WriteOnlyStream
 from runtelemetry.agent.sources.events import highest_step
@@ -45,6 +46,8 @@ class BucketSink(Sink):
         self._in_doubt: dict[str, tuple[str, Receipt]] = {}
         # This is settled once and saved, since a stream that changed its kind would lose its place.
         self._may_read = context.state.table(MAY_READ, bool)
+        # Getting past thinned or damaged records is worth no request, so it goes with the next write.
+        self._unwritten = context.state.table(f"{context.queue.name}/unwritten", bytes)
         context.ledger.locate(join(layout.store_url(self._storage, context.settings.identity), folder))
 
     @cached_property
@@ -97,17 +100,25 @@ class BucketSink(Sink):
                 self.context.ledger.sent(receipt.items, receipt.size, receipt.last_step)
             self._loaded.add(lane)
             if stream.erased:
+                self._unwritten.delete(lane)
                 self._audit.owed = True
                 raise _ErasedError
         return stream
 
     def write(self, lane: str, data: IO[bytes], receipt: Receipt, moved: Positions, last: bool) -> None:
         stream, write_id = self.stream(lane), secrets.token_hex(6)
-        self._loaded.remove(lane)
-        self._in_doubt[lane] = write_id, receipt
-        receipt.stored_at = stream.write(Write(write_id, data, receipt.size, moved, last))
-        del self._in_doubt[lane]
-        self._loaded.add(lane)
+        earlier = unpack(self._unwritten.get(lane) or b"").items()
+        moved = {key: at for key, at in earlier if stream.reached(*key) < at.offset} | moved
+        if receipt.size:
+            self._loaded.remove(lane)
+            self._in_doubt[lane] = write_id, receipt
+            stream.write(Write(write_id, data, receipt.size, moved, last))
+            del self._in_doubt[lane]
+            self._loaded.add(lane)
+            self._unwritten.delete(lane)
+        elif moved:
+            self._unwritten.put(lane, pack(moved))
+        receipt.stored_at = stream.last_key
 
     def _new_stream(self, keys: layout.Numbered) -> Stream:
         if (may_read := self._may_read.get()) is None:
@@ -168,10 +179,9 @@ class RawBatch(Batch):
         return sys.maxsize if self._receipt.size < self._most_bytes else 0
 
     def export(self, positions: Positions) -> Receipt:
-        if self._receipt.size:
-            self._sink.write(
-                self._lane, self._spool, self._receipt, positions, last=self._seals or not self.room()
-            )
+        self._sink.write(
+            self._lane, self._spool, self._receipt, positions, last=self._seals or not self.room()
+        )
         return self._receipt
 
     def close(self) -> None:

@@ -64,6 +64,13 @@ class Stream:
     def grows(self) -> bool:
         return self._appender.can_append
 
+    @property
+    def last_key(self) -> str:
+        return self._last.key if self._last else ""
+
+    def reached(self, name: str, head: bytes) -> int:
+        return self._positions.get(head, {}).get(name, Position()).offset
+
     def stored(self, name: str, head: bytes) -> list[tuple[str, Position]]:
         alike = self._positions.get(head, {})
         return [
@@ -87,8 +94,7 @@ class Stream:
         self._stray_pages |= bool(bookmark.pages)
         return bookmark.write_id
 
-    def write(self, write: Write) -> str:
-        """Returns the key of the object that took the data."""
+    def write(self, write: Write) -> None:
         base = self._last if self.grows and not self._bookmark.growth.sealed else None
         growth = (self._bookmark.growth if base else Growth()).after(
             write.size + (base.size if base else 0),
@@ -108,7 +114,6 @@ class Stream:
         self._learn(write.moved)
         if self._stray_pages:
             self._delete_stray_pages()
-        return self._last.key
 
     def _learn_all(self) -> None:
         self._positions.clear()

@@ -55,7 +55,7 @@ class WriteOnlyStream(Stream):
         self.writes = journal.writes
         return journal.write_id
 
-    def write(self, write: Write) -> str:
+    def write(self, write: Write) -> None:
         state = self._context.state
         write.data.seek(0)
         try:
@@ -73,7 +73,6 @@ class WriteOnlyStream(Stream):
         state.save()
         self._send(journal)
         self.writes = journal.writes
-        return ""  # Nobody can check that the object is still there.
 
     @cached_property
     def _name(self) -> str:

@@ -1,6 +1,6 @@
 """JSON Lines files and checkpoint records, as entries in Cloud Logging.
 
-The runner turns lines into entries and commits them to a bounded backlog, from which they leave at a set pace.
+The runner turns lines into entries and commits them to a bounded backlog, which they leave at a set pace.
 """
 
 from pathlib import Path

@@ -80,8 +80,8 @@ class CloudLoggingSink(Sink):
     def _make_room(self) -> bool:
         """Whether to read on. Over a rate limit, a later error is worth more than an earlier detail.
 
-        In an outage the rest can wait in the files. In the last flush no later error will come, so `sync` takes
-        its time and drops nothing.
+        In an outage the rest can wait in the files. In the last flush no later error will come, so `sync`
+        takes its time and drops nothing.
         """
         backlog = self._backlog
         if self._outage or self._context.stop.draining:

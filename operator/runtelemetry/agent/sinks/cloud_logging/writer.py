@@ -29,7 +29,7 @@ class Writer:
         )
 
     def write(self, batch: Sequence[Entry]) -> dict[int, str]:
-        """Why entries were refused for good, by index. It is a RejectedError if the service does not say which."""
+        """Why entries were refused for good, by index. It raises RejectedError if none is named."""
         try:
             self._call(entries.make_request(self._settings, batch), timeout=_TIMEOUT_SECONDS)
         except grpc.RpcError as error:
