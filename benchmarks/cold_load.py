@@ -15,7 +15,7 @@ from benchmarks.harness import Row, report, scale_argument
 from dev.environment import safe_environment
 from dev.minio import running_minio
 from runtelemetry.stores import gcs, open_store
-from testkit.buckets import event_pod, event_objects
+from testkit.buckets import event_objects, event_pod
 from testkit.event_files import NAME, header, scalar_records, write
 from testkit.fakes.gcs import running_gcs
 

@@ -2,22 +2,31 @@
 
 import json
 import os
+import sqlite3
 import subprocess
 import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
 
+import msgspec
+
 from benchmarks import harness
 from benchmarks.harness import Row
 from dev.environment import safe_environment
 from dev.minio import running_minio
 from dev.processes import wait_for
+from runtelemetry.agent.discovery.exclusions import Exclusions
 from runtelemetry.agent.discovery.files import Root
 from runtelemetry.agent.discovery.mounts import Mount
+from runtelemetry.agent.discovery.open_files import OpenFiles
 from runtelemetry.agent.discovery.scan import SWEEP_ENTRIES_PER_SECOND
-from runtelemetry.agent.discovery.tree import MAX_ENTRIES, Tree
+from runtelemetry.agent.discovery.tree import MAX_ENTRIES, Changes, Tree
+from runtelemetry.agent.pipeline import ledger, state
+from runtelemetry.contract.record import SinkRecord
 from runtelemetry.contract.settings import Identity, Settings, Storage
+from runtelemetry.errors import MissingError
+from runtelemetry.stores import open_store
 from testkit import event_files, processes
 from testkit.proxy import proxying
 
@@ -40,8 +49,10 @@ def fill(folder, files):
 
 
 def sent(settings, sink):
-    tallies = json.loads(Path(settings.state_dir, "tallies.json").read_text())
-    return tallies["sinks"][sink].get("sentItems", 0)
+    """From the agent's state store, so that asking costs the agent nothing."""
+    with closing(sqlite3.connect(f"file:{settings.state_dir}/{state.FILE_NAME}?mode=ro", uri=True)) as sql:
+        rows = sql.execute("SELECT value FROM rows WHERE tab = ? AND key = ?", [ledger.TABLE, sink.encode()])
+        return sum(msgspec.msgpack.decode(value, type=SinkRecord).sent_items for (value,) in rows)
 
 
 def live_agent(scratch, files, minio, proxy):
@@ -57,8 +68,14 @@ def live_agent(scratch, files, minio, proxy):
         state_dir=str(scratch / "state"),
     )
     with processes.agent(settings, stderr=subprocess.DEVNULL) as agent:
-        wait_for(lambda: sent(settings, "artifacts") == files, "the upload", files, ignoring=OSError)
-        time.sleep(2)  # for the record that follows it
+        wait_for(lambda: sent(settings, "artifacts") == files, "the upload", files, ignoring=sqlite3.Error)
+        store, key = open_store(storage.url, minio.endpoint), "idle/_runtelemetry/bench.00000000/record.json"
+        wait_for(
+            lambda: json.loads(store.get(key))["sinks"]["artifacts"].get("sentItems") == files,
+            "the stored record",
+            files,
+            ignoring=MissingError,
+        )
         cpu, requests = agent.cpu_seconds(), len(proxy.requests)
         time.sleep(IDLE_SECONDS)
         millicores = (agent.cpu_seconds() - cpu) / IDLE_SECONDS * 1000
@@ -79,13 +96,15 @@ def delay(settings, events, step):
 
 
 def scan_millicores(folder, file_system, sweep):
-    with closing(Tree(Root(str(folder)), lambda _: False, set())) as tree:
+    with closing(
+        Tree(Root(str(folder)), Exclusions(Settings(Identity("", ""), ()), set()), OpenFiles(), lambda: None)
+    ) as tree:
         tree.mount = Mount(file_system)
-        tree.update(None)
-        tree.update(None)
+        tree.update(None, Changes())
+        tree.update(None, Changes())
         passes, began = 40, time.process_time()
         for _ in range(passes):
-            tree.update(sweep)
+            tree.update(sweep, Changes())
         return (time.process_time() - began) / passes / FLUSH_SECONDS * 1000
 
 

@@ -11,8 +11,8 @@ from dev.minio import running_minio
 from runtelemetry.stores import gcs
 from testkit.buckets import (
     NO_VERSION_DELETES,
-    event_pod,
     event_objects,
+    event_pod,
     limited_credentials,
     retained_bytes,
     versioned_bucket,

@@ -1,30 +1,19 @@
 """Many pods that share one Vertex quota, on a simulated clock."""
 
-import math
 import os
 import random
 import tempfile
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-from runtelemetry.agent.context import Context
-from runtelemetry.agent.sources.feed import Feed
-from runtelemetry.agent.state import SavedState
-from runtelemetry.agent.tally import Tally
-
-from runtelemetry.agent.discovery.files import Root, watched_file
-from runtelemetry.agent.pipeline.stop import OutOfTimeError, Stop
-from runtelemetry.agent.sinks import vertex
-from runtelemetry.agent.sinks.vertex.calls import VertexError
+from runtelemetry.agent.process.agent import Agent
 from runtelemetry.contract.checkin import CHECK_IN_SECONDS, CheckIn, Reply
 from runtelemetry.contract.names import VERTEX_ENDPOINT_VARIABLE
 from runtelemetry.contract.record import RECORD_VERSION, DeliveryRecord
 from runtelemetry.contract.settings import Controller, Identity, Settings, Vertex
 from runtelemetry.quota.allocator import Allocator
-from runtelemetry.quota.allowance import Allowance
 from testkit import event_files
 from testkit.fakes.vertex import PROJECT, REGION, FakeVertex
 from testkit.simulated_time import SimulatedTime
@@ -60,83 +49,65 @@ class Cluster:
             self.time.sleep(returns_at - self.time.now())
 
 
-class SimulatedStop(Stop):
-    def __init__(self, time, deadline):
-        super().__init__()
-        self._time, self._deadline = time, deadline
-
-    @property
-    def expired(self):
-        return self._time.now() > self._deadline
-
-    def sleep(self, seconds):
-        self._time.sleep(seconds)
-        self.check()
-
-
 class Pod:
-    """Its trainer logs one point a second."""
+    """The real agent, whose trainer logs one point a second."""
 
     def __init__(self, number, cluster, instance, folder):
         self.cluster, self.time, self.folder = cluster, cluster.time, folder / str(number)
         self.starts_at = PODS_START + random.uniform(0, 10)
         self.written = self.longest_lag = 0
-        namespace = f"team-{(number % 16).bit_length()}"  # of 1, 1, 2, 4 and 8 sixteenths of the pods
+        namespace = (
+            f"team-{(number % 16).bit_length()}"  # These have 1, 1, 2, 4 and 8 sixteenths of the pods.
+        )
         self.settings = Settings(
             Identity(namespace, f"run-{number}"),
             (str(self.folder),),
             vertex=Vertex(PROJECT, REGION, "{run_name}", instance),
             controller=Controller("", 0, "", "") if cluster.leases else None,
+            state_dir=f"{self.folder}-state",
         )
-        self.allowance = Allowance(self.settings, self.time.now)
-        self.stop = SimulatedStop(self.time, cluster.pods_end + self.settings.grace_seconds)
-        self.feed, self.tally = Feed(lambda file: True), Tally()
-        state = SavedState(self.folder / "state")
-        self.sink = vertex.create(
-            Context(self.settings, self.feed, self.tally, state, self.stop, self.allowance)
-        )
+        self.folder.mkdir()
+        self.agent = Agent(self.settings, clock=self.time)
 
     def check_in(self):
-        identity = self.settings.identity
+        """It stands in for the agent's own, whose request would take real time."""
+        identity, allowance = self.settings.identity, self.agent.allowance
         self.time.sleep(self.starts_at)
         while self.cluster.leases and self.time.now() < self.cluster.pods_end:
             if allocator := self.cluster.allocator:
                 record = DeliveryRecord(RECORD_VERSION, identity, 0, 0, {})
-                check_in = CheckIn(record, self.allowance.demand(), self.allowance.held())
-                self.allowance.apply(Reply(allocator.lease(identity.run_name, self.settings, check_in)))
+                check_in = CheckIn(record, allowance.demand(), allowance.held())
+                self.agent.apply(Reply(allocator.lease(identity.run_name, self.settings, check_in)))
             self.time.sleep(CHECK_IN_SECONDS * random.uniform(0.9, 1))
 
     def terminate(self):
+        """The last scan has a thread of its own, so it comes even while the sink waits for its turn."""
         self.time.sleep(self.cluster.pods_end)
-        self.allowance.close()
-        self.stop.drain()
+        self._write_up_to_now()
+        self.agent.end()
+        self.agent.take_turns("scan")
 
     def send(self):
+        ledger, deadline = (
+            self.agent.contexts["vertex"].ledger,
+            self.cluster.pods_end + self.settings.grace_seconds,
+        )
+        self.agent.contexts["vertex"].stop.deadline = deadline
         self.time.sleep(self.starts_at + self.settings.flush_seconds)
-        while True:
-            draining, oldest = self.stop.draining, self.starts_at + self.tally.record().sent_items
+        while self.time.now() < self.cluster.pods_end + 1 or (
+            self.time.now() < deadline and not ledger.record().whole
+        ):
+            oldest = self.starts_at + ledger.totals.sent_items
             self._write_up_to_now()
-            again = 1  # after a failure
-            with suppress(VertexError, OutOfTimeError):
-                again = self.sink.flush() or math.inf
+            self.agent.take_turns("scan", "vertex")
             self.longest_lag = max(self.longest_lag, self.time.now() - oldest)
-            if draining and (self.feed.empty or self.stop.expired):
-                return
-            if draining:
-                self.time.sleep(1)
-            else:
-                self.time.sleep(
-                    min(again, self.settings.flush_seconds, self.cluster.pods_end - self.time.now())
-                )
+            self.time.sleep(1)
+        self.agent.close()
 
     def _write_up_to_now(self):
         steps = range(self.written, int(min(self.time.now(), self.cluster.pods_end) - self.starts_at))
-        path = self.folder / event_files.NAME
-        self.folder.mkdir(exist_ok=True)
-        with path.open("ab") as file:
-            file.writelines(event_files.scalar_records(steps, tags=1))
+        event_files.write(self.folder / event_files.NAME, *event_files.scalar_records(steps, tags=1))
         self.written += len(steps)
-        self.feed.offer(watched_file(Root(str(self.folder)), path.name, path.stat()))
 
 
 def simulate(pods, minutes, leases):

@@ -10,6 +10,7 @@ from runtelemetry.agent.pipeline.stages import Batch, Receipt, Sink
 from runtelemetry.agent.pipeline.stop import Clock
 from runtelemetry.agent.process.agent import Agent
 from runtelemetry.agent.process.registry import SINKS
+from runtelemetry.contract.arithmetic import add_omissions
 
 
 class FakeClock(Clock):
@@ -107,3 +108,13 @@ class _Received(Batch):
             raise self._receiver.refusal
         self._receiver.received += self._records
         return Receipt(len(self._records), sum(map(len, self._records)))
+
+
+def all_whole(record):
+    return all(sink.whole for sink in record.sinks.values())
+
+
+def losses(record):
+    """The bytes that were lost, by reason, over all sinks."""
+    dropped = add_omissions(each for sink in record.sinks.values() for each in sink.dropped)
+    return {each.reason: each.bytes for each in dropped}

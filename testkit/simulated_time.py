@@ -5,8 +5,10 @@ import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+from runtelemetry.agent.pipeline.stop import Clock
 
-class SimulatedTime:
+
+class SimulatedTime(Clock):
     def __init__(self):
         self._now = 0.0
         self._sleepers = []
@@ -31,7 +33,7 @@ class SimulatedTime:
             for each in acts:
                 each.result()
 
-    def sleep(self, seconds):
+    def sleep(self, seconds, until=None):
         turn = self._turn_in(max(seconds, 0.001))
         self._wake_next()
         turn.acquire()

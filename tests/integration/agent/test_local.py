@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import pytest
 
+from runtelemetry.agent.sources.records import MAX_RECORD_BYTES, frame
 from runtelemetry.cli.local.settings import place
 from runtelemetry.contract import names
 from testkit import wait_for
@@ -166,3 +167,21 @@ def test_mistakes_are_refused_before_anything_runs(command, tmp_path):
 )
 def test_rank_and_world_size(environment, expected):
     assert place(environment) == expected
+
+
+def test_a_loss_that_a_killed_sync_had_counted_is_reported_once_by_the_next(launch, command, steps, watched):
+    write(watched / NAME, header(), point(1))
+    write(watched / f"{NAME}.large", frame(bytes(MAX_RECORD_BYTES + 1)), point(2))
+    with launch("sync", "--follow", watched) as process:
+        try:
+            wait_for(lambda: steps("demo-watched") == [1, 2], ignoring=Exception)
+        finally:
+            process.kill()
+    code, out, _ = command("sync", watched)
+    assert code == 1 and "LOST, oversized" in out
+    assert command("sync", watched)[0] == 0
+
+
+def test_a_file_that_is_still_torn_fails_every_sync(command, watched):
+    write(watched / NAME, header(), point(1)[:-3])
+    assert [command("sync", watched)[0] for _ in range(2)] == [1, 1]

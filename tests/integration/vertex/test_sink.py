@@ -182,3 +182,16 @@ def test_the_rate_limit_makes_points_wait(fake, logs, start_pod, requests_per_mi
             pass
     assert len(fake.scalars()["default", "loss"]) == 150
     assert fake.calls[WRITE] <= requests_per_minute * ((pod.clock.now() - began) / 60 + 0.25) + 1
+
+
+def test_a_folder_whose_name_is_not_unicode_is_sent_across_a_restart(fake, logs, start_pod):
+    for step in range(2):
+        append(logs / "caf\udce9", scalars([step]))
+        assert start_pod(interval=Interval(steps=1)).finish().whole
+    assert fake.scalars() == {("caf\\udce9", "loss"): {0: 0, 1: 1}}
+
+
+def test_the_last_step_is_the_highest_though_a_profile_and_an_epoch_come_later(fake, gcs, logs, start_pod):
+    append(logs, scalars(range(1000)) + scalars([3], ["epoch"]))
+    write_profile(logs, "host.xplane.pb", b"planes")
+    assert start_pod().finish().last_step == 999

@@ -9,17 +9,29 @@ from hypothesis import strategies as st
 from tensorboard.compat.proto import types_pb2
 from tensorboard.compat.proto.event_pb2 import Event
 
-from runtelemetry.agent.filters.events import thin_events
-from runtelemetry.agent.filters.interval import Series, Thinner
+from runtelemetry.agent.processors.interval import Held, Pace, Point, Series, Thinner
+from runtelemetry.agent.processors.summaries import point_of
 from runtelemetry.contract.settings import Interval
 
 
+def offer(thinner, point, label):
+    """The labels of the points that go out now."""
+    first, holder = thinner.keeps(point)
+    if holder:
+        holder.held = Held(b"", label, 0, b"")
+    return ([first.offset] if first else []) + ([] if holder else [label])
+
+
+def thinned(interval, points):
+    """The indexes of the points that are kept."""
+    thinner = Thinner(interval, {}, Pace())
+    sent = [label for index, point in enumerate(points) for label in offer(thinner, point, index)]
+    return sent + [held.offset for held in thinner.release()]
+
+
 def kept(interval, steps, not_finite=(), seconds_per_step=1):
-    thinner = Thinner(interval)
-    offers = (
-        thinner.offer("loss", step, step * seconds_per_step, step not in not_finite, step) for step in steps
-    )
-    return [*(point for points in offers for point in points), *thinner.release()]
+    points = [Point("loss", step, step * seconds_per_step, step not in not_finite) for step in steps]
+    return [points[index].step for index in thinned(interval, points)]
 
 
 def test_by_advance_and_not_by_remainder():
@@ -45,18 +57,38 @@ def test_the_turn_to_nan_is_kept_but_a_run_of_them_is_thinned():
 @given(
     st.lists(st.integers(0, 500), min_size=1, unique=True).map(sorted), st.integers(0, 60), st.integers(0, 50)
 )
-def test_every_point_is_sent_or_counted_across_a_restart(steps, every, restart_at):
-    thinner, sent, thinned = Thinner(Interval(steps=every)), [], 0
+def test_a_restart_changes_nothing_that_is_kept(steps, every, restart_at):
+    interval, sent = Interval(steps=every), []
+    thinner = Thinner(interval, {}, Pace())
     for index, step in enumerate(steps):
         if index == restart_at:
-            saved = msgspec.json.decode(msgspec.json.encode(thinner.series), type=dict[str, Series[int]])
-            thinner = Thinner(Interval(steps=every), saved)
-        sent += thinner.offer("loss", step, 0, True, step)
-        thinned += thinner.take_thinned()
+            saved = msgspec.msgpack.decode(msgspec.msgpack.encode(thinner.series), type=dict[str, Series])
+            thinner = Thinner(interval, saved, Pace())
+        sent += offer(thinner, Point("loss", step, 0, True), step)
     assert all(later - earlier >= every for earlier, later in pairwise(sent))
-    sent += thinner.release()
-    assert (sent[0], sent[-1], len(sent) + thinned) == (steps[0], steps[-1], len(steps))
+    sent += [held.offset for held in thinner.release()]
+    assert (sent[0], sent[-1], sent) == (steps[0], steps[-1], kept(interval, steps))
     assert thinner.release() == []
+
+
+@pytest.mark.parametrize(("steps_per_epoch", "epochs_kept"), [(100, 30), (250, 30), (50, 16)])
+def test_a_series_that_counts_epochs_is_thinned_by_the_densest_ones_steps(steps_per_epoch, epochs_kept):
+    points = []
+    for step in range(30 * steps_per_epoch):
+        points.append(Point("loss", step, 0, True))
+        if (step + 1) % steps_per_epoch == 0:
+            points.append(Point("accuracy", step // steps_per_epoch, 0, True))
+    names = [points[index].series for index in thinned(Interval(steps=100), points)]
+    assert (names.count("accuracy"), names.count("loss")) == (epochs_kept, 30 * steps_per_epoch // 100 + 1)
+
+
+def test_a_series_on_a_faster_axis_does_not_keep_its_equal_from_being_thinned():
+    points = [
+        Point(name, step * scale, step, True)
+        for step in range(100)
+        for name, scale in (("tokens", 4096), ("loss", 1))
+    ]
+    assert [points[index].step for index in thinned(Interval(steps=50), points) if index % 2] == [0, 50, 99]
 
 
 def event(step, tag="loss", **value):
@@ -78,7 +110,8 @@ def test_each_tag_is_thinned_on_its_own(encoded):
 
     payloads = [at(step, tag) for step in range(6) for tag in "ab"]
     expected = [at(0, "a"), at(0, "b"), at(4, "a"), at(4, "b"), at(5, "b")]
-    assert thin_events(Thinner(Interval(steps=4)), payloads) == expected
+    indexes = thinned(Interval(steps=4), [point_of(None, payload) for payload in payloads])
+    assert [payloads[index] for index in indexes] == [*expected, at(5, "a")]
 
 
 def test_what_is_not_a_per_step_metric_is_kept():
@@ -89,4 +122,4 @@ def test_what_is_not_a_per_step_metric_is_kept():
         event(1, "hparams", metadata={"plugin_data": {"plugin_name": "hparams"}}, **ENCODINGS["tensor"](0)),
         b"\xff not an event",
     ]
-    assert thin_events(Thinner(Interval(steps=100)), others * 3) == others * 3
+    assert [point_of(None, payload) for payload in others] == [None] * len(others)

@@ -1,5 +1,4 @@
 import json
-import tempfile
 from datetime import datetime
 
 import pytest
@@ -7,10 +6,14 @@ from google.protobuf.json_format import MessageToDict
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runtelemetry.agent.sinks.cloud_logging import entries, lines
-from runtelemetry.agent.sinks.cloud_logging.reading import read_page
+from runtelemetry.agent.discovery.files import Root, WatchedFile
+from runtelemetry.agent.pipeline.position import START
+from runtelemetry.agent.processors import log_lines as lines
+from runtelemetry.agent.sinks.cloud_logging import entries
+from runtelemetry.agent.sources.lines import LineSource
 from runtelemetry.contract.settings import CloudLogging, Identity, Settings
 from testkit.fakes.cloud_logging import LOG_NAME, MAX_ENTRY_BYTES
+from testkit.reading import Ranges, records_of
 
 SETTINGS = Settings(Identity("ns", "run"), (), cloud_logging=CloudLogging("proj"))
 NOW = 1_800_000_000  # 2027-01-15T08:00:00Z
@@ -106,7 +109,10 @@ def test_any_object_arrives_unchanged(fields):
     entry = entry_for(json.dumps(fields).encode())
 
     assert entry.HasField("json_payload") and MessageToDict(entry.json_payload) == fields
-    assert lines.metrics_of(fields) is None or "step" in fields
+    assert (
+        lines.point_of(WatchedFile(Root(""), "log", "log"), json.dumps(fields).encode(), NOW) is None
+        or "step" in fields
+    )
     assert lines.time_of(fields, NOW) is None or "time" in fields
 
 
@@ -124,13 +130,26 @@ def test_any_name_makes_a_valid_log(name, times):
 
 @given(st.lists(st.lists(st.sampled_from([b"\n", b"\r\n", b"[", b"a", b" "])).map(b"".join), max_size=6))
 def test_however_a_file_grows_it_is_read_as_the_same_lines(writes):
-    found, offset = [], 0
-    with tempfile.TemporaryFile(buffering=0) as file:
-        for data in [*writes, None]:
-            file.seek(0, 2)
-            file.write(data or b"")
-            page = read_page(file, offset, overlong=False, final=data is None)
-            found += [line for _, line in page.lines]
-            offset = page.end
+    found, position = [], START
+    for count in range(len(writes) + 2):
+        chunks = Ranges(b"".join(writes[:count])).chunks(position, LineSource(), final=count > len(writes))
+        found += records_of(chunks)
+        position = chunks[-1].end if chunks else position
 
     assert found == b"".join(writes).splitlines(keepends=True)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {
+            "text": "",
+            "record": {"level": {"name": "ERROR", "no": 40}, "time": {"repr": "", "timestamp": NOW - 5}},
+        },
+        {"record": {"level": {"name": "MY_LEVEL", "no": 40}, "time": {"repr": "2027-01-15 07:59:55+00:00"}}},
+        {"log": {"level": "error"}, "@timestamp": "2027-01-15T07:59:55Z"},
+    ],
+    ids=["loguru", "loguru with a level of its own", "ecs"],
+)
+def test_a_level_and_a_time_are_found_where_loggers_nest_them(fields):
+    assert (lines.severity_of(fields), lines.time_of(fields, NOW)) == (lines.ERROR, NOW - 5)

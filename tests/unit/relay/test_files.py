@@ -33,4 +33,4 @@ def test_a_folder_that_is_a_link_or_is_missing_is_left_alone(tmp_path):
     (tmp_path / "link").symlink_to(tmp_path)
     for name in ("link", "missing"):
         files.write_archived(tmp_path / name, 5)
-    assert os.listdir(tmp_path) == ["link"]
+    assert [path.name for path in tmp_path.iterdir()] == ["link"]

@@ -9,13 +9,14 @@ from unittest import mock
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from runtelemetry.agent.sinks.events import bookmark
+from runtelemetry.agent.pipeline.context import Limits
 from runtelemetry.agent.sources.records import parse
 from runtelemetry.errors import ServiceError
 from runtelemetry.stores.folder import FolderStore
-from testkit.buckets import event_pod, event_objects
+from testkit.buckets import event_objects, event_pod
 from testkit.event_files import NAME, point, write
 
+SMALL = Limits(max_object_bytes=150, metadata_bytes=220)
 FATES = ("done", "not sent", "reply lost", "late", "half written")
 moves = st.tuples(st.integers(0, 1), st.integers(0, 3), st.sampled_from(FATES), st.booleans())
 
@@ -28,6 +29,8 @@ class Wire:
 
     def around(self, method):
         def call(store, target, file, size, *others, **options):
+            if "record.json" in str(target):
+                return method(store, target, file, size, *others, **options)
             file.seek(0)
             copy = io.BytesIO(file.read())
 
@@ -72,20 +75,18 @@ def test_every_record_arrives_once_and_in_order(moves):
     wire = Wire()
     with (
         tempfile.TemporaryDirectory() as name,
-        mock.patch.multiple(bookmark, MAX_OBJECT_BYTES=150, MAX_METADATA_BYTES=220),
         mock.patch.multiple(
             FolderStore, upload=wire.around(FolderStore.upload), append=wire.around(FolderStore.append)
         ),
     ):
         folder, url = Path(name), f"file://{name}/bucket"
-        pods = [event_pod(url, "", folder / "volume", folder / f"state-{n}") for n in range(2)]
+        pods = [event_pod(url, "", folder / "volume", folder / f"state-{n}", SMALL) for n in range(2)]
         for step, (pod, file, wire.fate, replaced) in enumerate(moves):
             write(folder / "volume" / f"{NAME}.{file}", point(step, tag=str(file)))
-            with suppress(ServiceError):
-                pods[pod].flush()
+            pods[pod].flush(30)
             if replaced:
                 wire.deliver()
-                pods[pod] = event_pod(url, "", folder / "volume", folder / f"state-after-{step}")
+                pods[pod] = event_pod(url, "", folder / "volume", folder / f"state-after-{step}", SMALL)
         wire.fate = "done"
         assert all(pod.finish().whole for pod in pods)
         wire.deliver()

@@ -3,13 +3,16 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runtelemetry.agent.sinks.events.bookmark import Bookmark, Growth, bookmark_in, pack, turn_page, unpack
-from runtelemetry.agent.sources.event_reader import Cursor
+from runtelemetry.agent.pipeline.context import Limits
+from runtelemetry.agent.pipeline.position import Position
+from runtelemetry.agent.sinks.bucket.bookmark import Bookmark, Growth, bookmark_in, pack, turn_page, unpack
 
 FLUSHES_A_DAY = 8640
 
 names = st.binary(min_size=1, max_size=20).map(lambda name: name.decode(errors="surrogateescape"))
-cursors = st.dictionaries(names, st.builds(Cursor, st.integers(0, 2**50), st.binary(max_size=24)), max_size=8)
+positions = st.dictionaries(
+    names, st.builds(Position, st.integers(0, 2**50), st.just(b"head")), max_size=8
+).map(lambda by_name: {(name, at.head): at for name, at in by_name.items()})
 
 
 def grow(tails, keeps_overwritten):
@@ -20,7 +23,7 @@ def grow(tails, keeps_overwritten):
             objects, growth, size = objects + 1, Growth(), 0
         size += tail
         kept += size + tail
-        growth = growth.after(size, keeps_overwritten, last=False)
+        growth = growth.after(size, keeps_overwritten, last=False, limits=Limits())
     return objects, kept
 
 
@@ -39,17 +42,23 @@ def test_a_week_of_small_flushes_makes_a_few_objects():
     assert grow([5000] * 20_160, keeps_overwritten=False)[0] == 4
 
 
-@given(cursors)
+@given(positions)
 def test_a_bookmark_survives_as_metadata(some):
     bookmark = Bookmark(7, "id", Growth(2, 30), ("1-a",), pack(some))
     assert bookmark_in(bookmark.metadata()) == bookmark
     assert unpack(bookmark.recent) == some
 
 
-@given(st.lists(cursors.filter(bool), max_size=40))
-def test_pages_hold_the_latest_cursors_and_stay_few(turns):
+@given(st.lists(positions.filter(bool), max_size=40))
+def test_pages_hold_the_latest_positions_and_stay_few(turns):
     pages, latest = [], {}
     for number, recent in enumerate(turns):
-        pages, latest = turn_page(pages, str(number), recent), latest | recent
-        assert {name: cursor for page in pages for name, cursor in page.cursors.items()} == latest
+        pages, latest = turn_page(pages, str(number), recent, lambda _: True), latest | recent
+        assert {key: at for page in pages for key, at in page.positions.items()} == latest
         assert len(pages) <= math.log2(len(latest)) + 1
+
+
+def test_pages_forget_the_files_that_are_gone():
+    pages = turn_page([], "old", {(str(number), b""): Position(1) for number in range(1000)}, lambda _: True)
+    (page,) = turn_page(pages, "new", {("new", b""): Position(1)}, lambda name: name == "7")
+    assert set(page.positions) == {("7", b""), ("new", b"")}

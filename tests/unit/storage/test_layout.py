@@ -26,8 +26,8 @@ def test_a_record_is_recognised_and_does_not_look_like_events():
 
 
 def test_event_objects_sort_by_number_and_after_other_tools_files():
-    keys = [layout.events_key("run", number) for number in (0, 9, 10, 1_800_000_000_000_000)]
+    keys = [layout.events_keys("run").key(number) for number in (0, 9, 10, 1_800_000_000_000_000)]
     assert ["run/events.out.tfevents.9999999999.host", *keys] == sorted(
         [*keys, "run/events.out.tfevents.9999999999.host"]
     )
-    assert [layout.events_number("run", key) for key in (keys[2], f"{keys[2]}.bak")] == [10, None]
+    assert [layout.events_keys("run").number(key) for key in (keys[2], f"{keys[2]}.bak")] == [10, None]

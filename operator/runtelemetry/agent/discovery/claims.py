@@ -95,6 +95,11 @@ class Claims:
 
     def update(self, changed: Sequence[WatchedFile], gone: Sequence[WatchedFile]) -> None:
         with self._lock:
+            # A file that is renamed stays with its sender, which claims the new name before the others may.
+            senders = {file.inode: file.name in self._ours for file in gone if file.grows and self._mounts}
+            for file in changed if senders else ():
+                if file.inode in senders and file.grows and self._hint(file) is not Hint.SIBLINGS:
+                    self._hints[file.name] = Hint.MINE if senders[file.inode] else Hint.LAST_RESORT
             for name in {
                 file.name for file in gone if self._mounts and not self.context.queue.find(file.name)
             }:

@@ -88,17 +88,11 @@ class Agent:
         for worker in self._workers:
             worker.start()
 
-    def take_turns(self) -> None:
-        """Run every worker that is due, until none is."""
-        stops = [
-            self._stop_reporting if worker in self._reporters else self._stop for worker in self._workers
-        ]
-        while due := [
-            each
-            for each, stop in zip(self._workers, stops, strict=True)
-            if each.seconds_until_due() == 0 and not stop.expired
-        ]:
-            due[0].take_turn()
+    def take_turns(self, *names: str) -> None:
+        """Run every worker that is due, or only the named ones, until none is."""
+        workers = [worker for worker in self._workers if worker.name in names or not names]
+        while worker := next((each for each in workers if each.is_due), None):
+            worker.take_turn()
 
     def record(self) -> DeliveryRecord:
         return self.reporting.record(self._final)

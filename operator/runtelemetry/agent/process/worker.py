@@ -60,7 +60,11 @@ class Worker:
         """Whether a flush has succeeded since the last `wake`, and left nothing that another could send."""
         return self._asked == self._answered and not (self.failing or self.ledger.record().pending_items)
 
-    def seconds_until_due(self) -> float | None:
+    @property
+    def is_due(self) -> bool:
+        return not self._stop.expired and self._seconds_until_due() == 0
+
+    def _seconds_until_due(self) -> float | None:
         """A new scan does not shorten the pause after a failure. The start of the last flush does."""
         paused = self._failures and self._stop.draining == self._was_draining
         if self._asked > self._answered and not paused:
@@ -112,7 +116,7 @@ class Worker:
     def _run(self) -> None:
         while True:
             with self._changed:
-                while not self._stop.expired and (seconds := self.seconds_until_due()) != 0:
+                while not self._stop.expired and (seconds := self._seconds_until_due()) != 0:
                     self._changed.wait(seconds)
             if self._stop.expired:
                 return

@@ -29,6 +29,7 @@ from runtelemetry.vertex.api import Api
 
 INSTANCE = "vertex/instance"
 WAIT_SECONDS = 1.0
+_SHORTEST_WAIT_SECONDS = 0.01
 BYTES_PER_REQUEST = (
     200_000  # A request takes about this much of an event file. It only serves to ask for quota.
 )
@@ -103,7 +104,7 @@ class VertexSink(Sink):
         self._state_demand()
         if (delay := context.allowance.vertex_requests.delay()) and not context.stop.draining:
             # Read only when our turn has come, so that the request takes all there is by then.
-            return min(delay, context.settings.flush_seconds)
+            return min(max(delay, _SHORTEST_WAIT_SECONDS), context.settings.flush_seconds)
         try:
             for runner in self._runners:
                 runner.flush([each for each in runner.queue.waiting() if each[1].kind == "events"])

@@ -3,31 +3,39 @@
 import pytest
 from tensorboard.compat.proto.event_pb2 import Event
 
-from runtelemetry.agent.sources import event_tail
-from runtelemetry.agent.sources.event_tail import EventTail
+from runtelemetry.agent.pipeline.follower import PATIENCE_SECONDS
+from runtelemetry.agent.pipeline.runner import Runner
+from runtelemetry.agent.process.registry import SinkType
+from runtelemetry.agent.sources.events import EventSource
 from runtelemetry.contract.settings import Identity, Settings
+from runtelemetry.errors import ServiceError
 from testkit.event_files import NAME, header, point, write
-from testkit.fakes.agent import Surroundings
+from testkit.pod import Receiver, SinkPod
 
 
-class Follower:
+class Follower(SinkPod):
     def __init__(self, folder):
-        self.path = folder / NAME
-        self.around = Surroundings(Settings(Identity("n", "r"), (str(folder),)), "events")
-        self.tail = EventTail(self.around.context)
+        self.path, self.receiver = folder / "logs" / NAME, Receiver([])
+        settings = Settings(Identity("n", "r"), (str(folder / "logs"),), state_dir=str(folder / "state"))
+        sink = SinkType(
+            lambda _: True, lambda _: True, lambda context: Runner(context, EventSource(), self.receiver)
+        )
+        super().__init__(settings, "vertex", sink_types={"vertex": sink})
 
-    def steps(self):
+    def steps(self, seconds=30):
         """Those that are new since the last call."""
-        self.around.rescan()
-        payloads = []
-        for file in self.around.context.feed.changed():
-            for batch in self.tail.batches(file):
-                payloads += batch.stretch.payloads
-                self.tail.commit(batch)
-        return [event.step for event in map(Event.FromString, payloads) if event.HasField("summary")]
+        self.flush(seconds)
+        events = map(Event.FromString, self.receiver.received.copy())
+        self.receiver.received.clear()
+        return [event.step for event in events if event.HasField("summary")]
+
+    def see_without_sending(self):
+        self.receiver.refusal = ServiceError("an outage")
+        assert self.flush(30).pending_bytes
+        self.receiver.refusal = None
 
     def lost(self):
-        return {each.reason: each.bytes for each in self.around.record().dropped}
+        return {each.reason: each.bytes for each in self.record().dropped}
 
 
 @pytest.fixture
@@ -36,7 +44,7 @@ def follower(tmp_path):
     write(follower.path, header(), points(0, 3))
     assert follower.steps() == [0, 1, 2]
     yield follower
-    follower.around.scan.close()
+    follower.kill()
 
 
 def points(start, stop):
@@ -46,23 +54,24 @@ def points(start, stop):
 def test_a_torn_tail_is_pending_until_it_is_completed(follower):
     write(follower.path, point(3), point(4)[:20])
     assert follower.steps() == [3]
-    assert follower.around.record().pending_bytes == 20
+    assert follower.record().pending_bytes == 20
     write(follower.path, point(4)[20:])
     assert follower.steps() == [4]
-    assert follower.around.record().whole
+    assert follower.record().whole
 
 
 def test_a_tail_that_stays_torn_is_a_loss_unless_the_rest_comes(follower):
     write(follower.path, point(3)[:20])
-    follower.around.drain()
+    follower.end()
     assert (follower.steps(), follower.lost()) == ([], {"torn": 20})
+    follower.restart()
     write(follower.path, point(3)[20:])
     assert (follower.steps(), follower.lost()) == ([3], {})
 
 
 def test_a_writer_that_appends_after_a_torn_tail_is_heard(follower):
     write(follower.path, point(3, bulk=1000)[:30], points(4, 6))
-    follower.around.drain()
+    follower.end()
     assert (follower.steps(), follower.lost()) == ([4, 5], {"damaged": 30})
 
 
@@ -75,13 +84,12 @@ def test_a_hole_is_waited_for(follower):
     assert (follower.steps(), follower.lost()) == ([3, 4], {})
 
 
-def test_patience_ends_for_an_old_hole_but_not_for_a_new_one(follower, monkeypatch):
-    monkeypatch.setattr(event_tail, "PATIENCE_SECONDS", 0)
+def test_patience_ends_for_an_old_hole_but_not_for_a_new_one(follower):
     write(follower.path, bytes(100), point(4))
     assert follower.steps() == []
     write(follower.path, bytes(50), point(6))
-    assert (follower.steps(), follower.lost()) == ([4], {"damaged": 100})
-    assert (follower.steps(), follower.lost()) == ([6], {"damaged": 150})
+    assert (follower.steps(PATIENCE_SECONDS), follower.lost()) == ([4], {"damaged": 100})
+    assert (follower.steps(PATIENCE_SECONDS), follower.lost()) == ([6], {"damaged": 150})
 
 
 @pytest.mark.parametrize("kept", [0, 5, 24, 70])
@@ -115,8 +123,9 @@ def test_a_file_replaced_by_rename(follower, content, new):
 def test_a_file_that_vanishes_is_a_loss_until_it_returns(follower):
     write(follower.path, point(3))
     whole = follower.path.read_bytes()
-    follower.around.rescan()
+    follower.see_without_sending()
     follower.path.unlink()
+    follower.restart()
     assert (follower.steps(), follower.lost()) == ([], {"vanished": len(point(3))})
     follower.path.write_bytes(whole)
     assert (follower.steps(), follower.lost()) == ([3], {})
@@ -125,7 +134,7 @@ def test_a_file_that_vanishes_is_a_loss_until_it_returns(follower):
 def test_unsent_records_that_are_cut_off_are_a_loss(follower):
     sent = follower.path.read_bytes()
     write(follower.path, points(3, 5))
-    follower.around.rescan()
+    follower.see_without_sending()
     follower.path.write_bytes(sent + point(3))
     assert (follower.steps(), follower.lost()) == ([3], {"truncated": len(point(4))})
 
@@ -135,7 +144,7 @@ def test_renames_repeat_nothing_even_across_a_restart(follower):
     for step, ending in enumerate([".b", ".a", "", ".c"], start=3):
         path = path.rename(follower.path.with_name(NAME + ending))
         write(path, point(step))
-        follower.tail = EventTail(follower.around.context, dict(follower.tail.cursors))
+        follower.restart()
         assert (follower.steps(), follower.lost()) == ([step], {})
 
 
@@ -151,6 +160,34 @@ def test_a_copy_in_another_folder_is_another_run(follower):
 
 def test_what_was_not_committed_is_read_again(follower):
     write(follower.path, point(3))
-    follower.around.rescan()
-    assert list(follower.tail.batches(*follower.around.context.feed.changed()))
+    follower.see_without_sending()
     assert follower.steps() == [3]
+
+
+def test_a_copy_of_a_file_with_unsent_records_repeats_none(follower):
+    write(follower.path, points(3, 5))
+    write(follower.path.with_name(f"{NAME}.copy"), follower.path.read_bytes())
+    assert follower.steps() == [3, 4]
+    assert follower.record().whole
+
+
+def test_a_later_file_does_not_overtake_one_that_waits_at_damage(follower):
+    write(follower.path, b"\xff" * 40, point(3))
+    write(follower.path.with_name(f"{NAME}.later"), header(9), point(10))
+    assert follower.steps() == []
+    assert follower.steps(PATIENCE_SECONDS) == [3, 10]
+
+
+def test_other_records_under_the_same_header_and_last_record_are_all_sent(follower):
+    follower.path.write_bytes(header() + point(0) + point(1, "eval") + points(2, 4))
+    assert follower.steps() == [0, 1, 2, 3]
+
+
+def test_a_folder_that_is_moved_while_no_agent_runs_is_no_loss(follower):
+    write(follower.path, point(3))
+    follower.see_without_sending()
+    (follower.path.parent / "moved").mkdir()
+    follower.path.rename(follower.path.parent / "moved" / NAME)
+    follower.restart()
+    assert follower.steps() == [0, 1, 2, 3]
+    assert follower.finish().whole
