@@ -82,7 +82,7 @@ def live_agent(scratch, files, minio, proxy):
         requests, mib = len(proxy.requests) - requests, agent.rss_mib()
         # The first wait ends just after a scan, which makes the second the longest there can be.
         delays = [delay(settings, events, step) for step in (100, 101)]
-        agent.pipeline.stop()
+        agent.stop()
     return millicores, mib, requests, max(delays)
 
 

@@ -64,7 +64,7 @@ def run_agent(fake, folder, storage=None):
         )
         with processes.agent(settings, stderr=subprocess.DEVNULL) as agent:
             wait_for(lambda: fake.calls["AddContextChildren"], "the agent's first flush", timeout=600)
-            usage = agent.pipeline.stop()
+            usage = agent.stop()
         for name, sink in json.loads(Path(state, "record.json").read_text())["sinks"].items():
             assert not sink.get("pendingItems") and not sink.get("dropped"), (name, sink)
     return usage

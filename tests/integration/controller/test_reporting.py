@@ -68,7 +68,7 @@ def test_the_real_agent_is_understood(controller, cluster, namespace, minio, buc
     write_event_file(tmp_path / "telemetry", steps=8)
     with controller.real_agent(pod, tmp_path) as agent:
         wait_for(lambda: controller.metric("runtelemetry_sent_bytes_total", run_namespace=namespace))
-        agent.pipeline.stop()
+        agent.stop()
     cluster.kubectl("delete", "pods", "--all", "--namespace", namespace)
     (run,) = controller.status_when(resource, lambda status: status.runs[0].ended_at).runs
     assert (run.state, run.message) == ("Complete", "")
