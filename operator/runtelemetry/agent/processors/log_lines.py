@@ -15,7 +15,6 @@ Fields = dict[str, Any]
 DEBUG, INFO, NOTICE, WARNING, ERROR, CRITICAL, ALERT, EMERGENCY = range(100, 900, 100)
 
 _SEVERITY_KEYS = ("severity", "level", "levelname", "log_level", "loglevel", "log.level", "lvl", "levelno")
-_WRAPPERS = ("record", "log")  # These are loguru's and the Elastic Common Schema's.
 _SPELLINGS = {
     DEBUG: "debug trace verbose d 10 100",
     INFO: "info information success i 20 200",
@@ -44,7 +43,7 @@ _decode_json = json.JSONDecoder(strict=False).decode
 
 
 def text_of(line: bytes) -> str:
-    return line.decode("utf-8-sig", errors="replace").strip()
+    return line.decode(errors="replace").removeprefix("\ufeff").strip()
 
 
 def fields_of(text: str) -> Fields | None:
@@ -66,9 +65,9 @@ def severity_of(fields: Fields) -> int:
 def _values(fields: Fields, keys: tuple[str, ...], parts: tuple[str, ...]) -> list[Any]:
     """The values of some keys. Loggers may wrap their fields in an object, and give a value in `parts`."""
     found = [fields[key] for key in keys if key in fields]
-    for wrapper in _WRAPPERS:
-        if wrapper in fields and type(inner := fields[wrapper]) is dict:
-            found += [inner[key] for key in keys if key in inner]
+    inner = fields.get("record") or fields.get("log")  # These are loguru's and the Elastic Common Schema's.
+    if type(inner) is dict:
+        found += [inner[key] for key in keys if key in inner]
     if found and type(found[0]) is dict:
         return [*map(found[0].get, parts), *found[1:]]
     return found

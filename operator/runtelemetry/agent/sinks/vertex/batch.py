@@ -44,7 +44,7 @@ class PointBatch(Batch):
     def __init__(
         self, kinds: Kinds, run_of: Callable[[str], str], write: Callable[[list[Series], Receipt], None]
     ) -> None:
-        self.width = 1  # How many points the last record held.
+        self.width = MAX_POINTS  # How many points the last record held. Until one has shown, we go singly.
         self._kinds, self._run_of, self._write = kinds, run_of, write
         self._decoded: dict[str, Decoded] = {}
         self._series: dict[tuple[str, str], Series] = {}

@@ -34,7 +34,7 @@ class Blob(NamedTuple):
     store_at: Callable[[Store, str], bool]  # false if it is no longer to be had
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Series:
     run: str
     tag: str

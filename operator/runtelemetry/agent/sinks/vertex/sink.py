@@ -76,7 +76,7 @@ class VertexSink(Sink):
     def batch(self, lane: str) -> Batch:
         self._state_demand()
         batch = PointBatch(self._kinds, partial(self._run, runs.TOP_EVENTS), self._write)
-        batch.width = self._last_batch.width if self._last_batch else 1
+        batch.width = (self._last_batch or batch).width
         self._last_batch = batch
         return batch
 

@@ -1,9 +1,10 @@
 """Writes points in as few requests as will do, and finds the ones that Vertex AI rejects."""
 
-import math
 from collections import Counter
-from collections.abc import Callable
-from itertools import groupby
+from collections.abc import Callable, Iterable
+from itertools import chain, groupby, repeat
+from math import floor, isfinite
+from operator import itemgetter
 from typing import Any
 
 from runtelemetry.agent.pipeline.context import Context
@@ -39,7 +40,7 @@ class Writer:
         self._catalog.prepare(batch)
         self._rejected_in_a_row.clear()
         ready = [series for each in batch if (series := self._ready(each, receipt))]
-        points = [(series, step) for series in ready for step in series.points]
+        points = list(chain.from_iterable(zip(repeat(series), series.points) for series in ready))
         for start in range(0, len(points), MAX_POINTS):
             send_by_halves(
                 points[start : start + MAX_POINTS],
@@ -77,9 +78,7 @@ class Writer:
         if not part:
             return
         body, runs, labels = request(_METHOD, tensorboard_experiment=self._catalog.experiment), {}, []
-        for _, group in groupby(part, lambda point: id(point[0])):
-            points = list(group)
-            series = points[0][0]
+        for series, points in groupby(part, itemgetter(0)):
             if series.run not in runs:
                 runs[series.run] = body.write_run_data_requests.add(
                     tensorboard_run=self._catalog.runs[series.run]
@@ -87,7 +86,7 @@ class Writer:
             data = runs[series.run].time_series_data.add(
                 tensorboard_time_series_id=self._catalog.series_id(series), value_type=series.kind.value_type
             )
-            _add_points(data.values.add, series, points)
+            _add_points(data.values.add, series, map(itemgetter(1), points))
             labels.append(series.label)
         size = body.ByteSize()
         if size > self._max_bytes and len(part) > 1:
@@ -99,7 +98,7 @@ class Writer:
             raise
         receipt.items += len(part)
         receipt.size += size
-        receipt.last_step = max(receipt.last_step or 0, *(step for _, step in part))
+        receipt.last_step = max(receipt.last_step or 0, max(map(itemgetter(1), part)))
         for label in labels:
             del self._rejected_in_a_row[label]
 
@@ -112,15 +111,16 @@ class Writer:
         self._ledger.note(f"Vertex AI rejected a point: {error}")
 
 
-def _add_points(add: Callable[..., Any], series: Series, points: list[_Point]) -> None:
+def _add_points(add: Callable[..., Any], series: Series, steps: Iterable[int]) -> None:
     is_scalar, values = series.kind.value_type is ValueType.SCALAR, series.points
-    for _, step in points:
+    for step in steps:
         seconds, value = values[step]
         point = add()
         point.step = step
         wall_time = point.wall_time
         if 0 < seconds < _YEAR_10000:
-            wall_time.seconds, wall_time.nanos = int(seconds), round(seconds % 1 * 1e9) % 1_000_000_000
+            wall_time.seconds = whole = floor(seconds)
+            wall_time.nanos = floor((seconds - whole) * 1e9 + 0.5) % 1_000_000_000
         else:
             wall_time.SetInParent()
         if is_scalar:
@@ -135,7 +135,7 @@ def _add_points(add: Callable[..., Any], series: Series, points: list[_Point]) -
 
 def _oddity(point: _Point) -> str:
     value = point[0].points[point[1]][1]
-    return repr(value) if isinstance(value, float) and not math.isfinite(value) else ""
+    return repr(value) if isinstance(value, float) and not isfinite(value) else ""
 
 
 def _split(part: list[_Point], error: RejectedError) -> list[list[_Point]]:
