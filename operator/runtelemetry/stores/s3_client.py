@@ -37,6 +37,8 @@ _CONFIG = Config(
 _HEADERS = {"ChecksumCRC32C": "x-amz-checksum-crc32c", "IfMatch": "If-Match", "IfNoneMatch": "If-None-Match"}
 _SIGNED_FOR = re.compile(rb"AWS4-HMAC-SHA256 Credential=\S+/([^/]+)/s3/aws4_request")
 _MAKING_CLIENT = threading.Lock()
+_HELP_TEXT = re.compile(rb'"documentation": ?"(?:[^"\\]++|\\.)*+"')
+_SERVICES = {"s3", "sts", "portal.sso", "oidc", "signin"}  # S3, and those that hand out credentials.
 
 
 class _Route(NamedTuple):
@@ -45,13 +47,28 @@ class _Route(NamedTuple):
 
 
 class _ModelFiles(JSONFileLoader):
-    """The SDK reads megabytes of JSON into ordered dicts. Plain ones take much less time and memory."""
+    """The SDK keeps megabytes of JSON in ordered dicts. We keep plain ones, and only what we can need."""
 
     def load_file(self, file_path: str) -> Any:
         plain, packed = Path(f"{file_path}.json"), Path(f"{file_path}.json.gz")
-        if plain.is_file():
-            return msgspec.json.decode(plain.read_bytes())
-        return msgspec.json.decode(gzip.decompress(packed.read_bytes())) if packed.is_file() else None
+        if not (plain.is_file() or packed.is_file()):
+            return None
+        text = plain.read_bytes() if plain.is_file() else gzip.decompress(packed.read_bytes())
+        if plain.stem == "endpoints":
+            return _our_endpoints(text)
+        return msgspec.json.decode(_HELP_TEXT.sub(rb'"documentation":""', text))
+
+
+def _our_endpoints(text: bytes) -> dict[str, Any]:
+    """The endpoints of hundreds of other services are never decoded."""
+
+    def pruned(partition: dict[str, msgspec.Raw]) -> dict[str, Any]:
+        services = msgspec.json.decode(partition.pop("services"), type=dict[str, msgspec.Raw])
+        ours = {name: msgspec.json.decode(services[name]) for name in _SERVICES & services.keys()}
+        return {name: msgspec.json.decode(value) for name, value in partition.items()} | {"services": ours}
+
+    whole: Any = msgspec.json.decode(text, type=dict[str, int | list[dict[str, msgspec.Raw]]])
+    return {**whole, "partitions": [pruned(partition) for partition in whole["partitions"]]}
 
 
 class _PlainRequest:
