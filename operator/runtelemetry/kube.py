@@ -24,6 +24,12 @@ def resources_path(namespace: str = "") -> str:
     return f"/apis/{names.API_VERSION}/{f'namespaces/{namespace}/' if namespace else ''}{names.RESOURCES}"
 
 
+def pauses_path() -> str | None:
+    """The ConfigMap in which the controller tells the webhook where injection is paused."""
+    name, namespace = (os.environ.get(f"RUNTELEMETRY_{each}") for each in ("PAUSES_CONFIGMAP", "NAMESPACE"))
+    return f"/api/v1/namespaces/{namespace}/configmaps/{name}" if name else None
+
+
 class ApiError(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(f"the API server answered {status}: {message}")

@@ -11,10 +11,10 @@ from runtelemetry.api.resource import RunTelemetry
 from runtelemetry.contract import names
 from runtelemetry.contract.record import RECORD_VERSION, DeliveryRecord, SinkRecord
 from runtelemetry.contract.settings import Identity
+from runtelemetry.injection.amounts import Constraints
 from runtelemetry.injection.decision import View, decide
 from runtelemetry.injection.inject import Surroundings, admit
 from runtelemetry.injection.sidecar import Installation
-from runtelemetry.injection.sizing import Constraints
 from testkit import manifests
 
 STORAGE = {"storage": {"url": "s3://bucket/telemetry"}}
@@ -86,6 +86,11 @@ def ended(last_record=None, exit_code=0, at=None, reason="Error"):
     agent = {"terminated": {"exitCode": 0, "message": message, **times}}
     trainer = {"terminated": {"exitCode": exit_code, "reason": reason if exit_code else "Completed", **times}}
     return _status("Failed" if exit_code else "Succeeded", agent, trainer)
+
+
+def not_started(agent_state, phase="Pending"):
+    """The trainer still waits for our agent."""
+    return _status(phase, agent_state, {"waiting": {"reason": "PodInitializing"}})
 
 
 def _status(phase, agent, trainer):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, GetCoreSchemaHandler
@@ -53,6 +54,7 @@ def seconds(duration: str) -> float:
     )
 
 
+@lru_cache(maxsize=1024)  # Admission reads the same few amounts many times for each pod.
 def quantity(value: int | float | str) -> Decimal:
     # The import is here because the package is slow to load and seldom needed.
     from kubernetes.utils import parse_quantity

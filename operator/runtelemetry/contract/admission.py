@@ -1,6 +1,10 @@
 """What the webhook decided about a pod. It is kept in an annotation, for people and for the controller."""
 
-from typing import Literal
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Literal
+
+import msgspec
 
 from runtelemetry.contract import Wire
 
@@ -28,3 +32,25 @@ class Admission(Wire, frozen=True):
     # Added after a queueing system has counted the job's template.
     added_millicores: int = 0
     added_memory_bytes: int = 0
+
+
+class Pause(Wire, frozen=True):
+    """Why the pods of one namespace are not injected for now.
+
+    The controller keeps these in a ConfigMap, under the namespaces' names, and the webhook reads them.
+    """
+
+    image: str
+    reason: str  # The kubelet's word for the failure, such as ImagePullBackOff.
+    message: str
+    pod_uid: str  # If this pod's agent starts after all, the pause is over.
+    until: float  # In seconds since the epoch.
+
+
+def pauses_in(config_map: Mapping[str, Any] | None, now: float) -> dict[str, Pause]:
+    """The pauses in force. They run out by themselves, so a dead controller leaves none behind."""
+    found = {}
+    for namespace, text in ((config_map or {}).get("data") or {}).items():
+        with suppress(msgspec.DecodeError):
+            found[namespace] = msgspec.json.decode(text, type=Pause)
+    return {namespace: pause for namespace, pause in found.items() if pause.until > now}

@@ -5,19 +5,29 @@ import msgspec
 from runtelemetry.contract import names
 from runtelemetry.contract.admission import Notice
 from runtelemetry.contract.settings import Console, Settings
-from runtelemetry.injection import parts, variables
+from runtelemetry.injection import amounts, parts, variables
 from runtelemetry.injection.pods import Json
 from runtelemetry.relay import launch
 
 _A_DAY = 86400
+# The relay takes 15 MiB of its container's memory. Its runtime and spool take 100 MiB of the pod's disk.
+_LEAST_MEMORY_MIB = 64
+_LEAST_DISK_MIB = 256
 
 
-def obstacle(container: Json) -> str | None:
+def obstacle(pod: Json, container: Json) -> str | None:
     """Why the container cannot run under the relay, with the remedy."""
     if not launch.unwrap(container.get("command") or ()):
         return f"container {container['name']} has no `command`; copy its image's entrypoint into one"
     if container.get("tty"):
         return f"container {container['name']} has a terminal; remove `tty: true`"
+    memory = amounts.of_container(container, "limits", "memory") or amounts.pod_level(pod, "limits", "memory")
+    if memory and memory < _LEAST_MEMORY_MIB * 2**20:
+        return (
+            f"container {container['name']} has no memory to spare; raise its limit to {_LEAST_MEMORY_MIB}Mi"
+        )
+    if 0 < amounts.of_containers(pod, "limits", "ephemeral-storage") < _LEAST_DISK_MIB * 2**20:
+        return f"the pod has no disk to spare; raise its ephemeral-storage limit to {_LEAST_DISK_MIB}Mi"
     return None
 
 
@@ -37,14 +47,12 @@ def wrap(container: Json, settings: Settings) -> None:
     ]
 
 
-def hint(container: Json, console: Console) -> Notice:
+def hint(container: Json, console: Console, obstacle: str) -> Notice:
     """Do what can be done without the relay, and say what is missing."""
     if console == Console():
-        return Notice(
-            "CheckpointsNotCollected", f"Orbax's records do not reach Cloud Logging: {obstacle(container)}"
-        )
+        return Notice("CheckpointsNotCollected", f"Orbax's records do not reach Cloud Logging: {obstacle}")
     if console.progress_seconds != 0:
         # TQDM_MININTERVAL is the only variable that is safe in every tqdm, and only as a bare number.
         seconds = _A_DAY if console.progress_seconds is None else console.progress_seconds
         variables.set_defaults(container, {"TQDM_MININTERVAL": f"{seconds:g}"})
-    return Notice("ConsoleNotLimited", f"the console is not throttled or archived: {obstacle(container)}")
+    return Notice("ConsoleNotLimited", f"the console is not throttled or archived: {obstacle}")

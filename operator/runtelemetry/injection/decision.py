@@ -92,7 +92,7 @@ def limited_containers(pod: Json, trainer: str, policy: ClusterTelemetryPolicy) 
 
 def _console_obstacles(pod: Json, trainer: str, policy: ClusterTelemetryPolicy) -> Iterator[Notice]:
     for container in limited_containers(pod, trainer, policy):
-        if obstacle := console.obstacle(container):
+        if obstacle := console.obstacle(pod, container):
             yield Notice(
                 "ConsoleNotLimited", f"policy {policy.name} limits the console, but {obstacle}", policy.name
             )

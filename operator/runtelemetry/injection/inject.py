@@ -7,14 +7,15 @@ from msgspec.structs import replace
 
 from runtelemetry import templates
 from runtelemetry.api.resource import Agent, Telemetry
-from runtelemetry.api.values import quantity
 from runtelemetry.contract import names
-from runtelemetry.contract.admission import Admission, ConsoleMethod, Notice
+from runtelemetry.contract.admission import Admission, ConsoleMethod, Notice, Pause
 from runtelemetry.contract.settings import Console, Settings
 from runtelemetry.injection import (
     console,
     credentials,
+    image,
     maxtext,
+    mesh,
     parts,
     pods,
     sidecar,
@@ -22,6 +23,7 @@ from runtelemetry.injection import (
     variables,
     workloads,
 )
+from runtelemetry.injection.amounts import Constraints
 from runtelemetry.injection.decision import Decision, limited_containers
 from runtelemetry.injection.pods import Json
 from runtelemetry.injection.sidecar import Installation
@@ -37,8 +39,9 @@ class Surroundings:
     """What is needed only for a pod that gets the agent."""
 
     installation: Installation
-    constraints: sizing.Constraints
+    constraints: Constraints
     job: Json | None = None  # the one that owns the pod
+    pause: Pause | None = None  # that of the pod's namespace
 
 
 @dataclass(frozen=True)
@@ -76,19 +79,18 @@ def _inject(original: Json, decision: Decision, spec: Telemetry, surroundings: S
     notices = [*decision.notices, *notices, *seen.notices, *maxtext.coexist(trainer, settings)]
 
     asked = spec.agent or Agent()
-    resources = sizing.agent_resources(pod, settings, asked.resources, surroundings.constraints)
-    mandatory = any(policy.spec.require or limits_of(policy) for policy in decision.enforced)
-    lack = sizing.lack_of_room(pod, resources, surroundings.constraints, _pods_to_come(surroundings.job))
-    if lack and not mandatory:
-        message = f"the pod runs without telemetry: {lack}; raise that, or lower agent.resources"
-        return _without_agent(original, decision, (*decision.notices, Notice("NoRoomForAgent", message)))
+    size = sizing.of_agent(pod, settings, asked.resources, surroundings.constraints)
+    if obstacle := _obstacle(pod, decision, size, surroundings):
+        return _without_agent(original, decision, (*decision.notices, obstacle))
+    notices += [*size.notices, *mesh.notices(pod, settings)]
 
     settings, method = _add_relays(pod, trainer, decision, settings, notices)
     installation = surroundings.installation
-    agent = sidecar.agent(settings, installation, seen, credentials.borrowed_variables(spec, seen))
+    borrowed = credentials.borrowed_variables(spec, seen)
+    agent = sidecar.agent(settings, installation, seen, borrowed, size.memory_allowance)
     credentials.add_secrets(pod, agent, spec, any(map(has_allow_list, decision.enforced)))
     common = sidecar.common_fields(
-        installation, resources, sidecar.security_context(pod, trainer, asked.run_as_user)
+        installation, size.resources, sidecar.security_context(pod, trainer, asked.run_as_user)
     )
     # The agent goes last, so that it starts after a mesh's or GCS FUSE's sidecar and stops first.
     pod["spec"]["initContainers"].append(agent | common)
@@ -99,15 +101,26 @@ def _inject(original: Json, decision: Decision, spec: Telemetry, surroundings: S
         if not pods.named(pod["spec"].setdefault("imagePullSecrets", []), name):
             pod["spec"]["imagePullSecrets"].append({"name": name})
 
-    requests = resources.get("requests", {})
     admission = Admission(
         notices=tuple(notices),
         console=method,
-        added_millicores=int(quantity(requests.get("cpu", 0)) * 1000),
-        added_memory_bytes=int(quantity(requests.get("memory", 0))),
+        added_millicores=int(size.requested("cpu") * 1000),
+        added_memory_bytes=int(size.requested("memory")),
     )
     _mark(pod, decision, admission)
     return Outcome(pod, settings, admission.notices)
+
+
+def _obstacle(pod: Json, decision: Decision, size: sizing.Size, surroundings: Surroundings) -> Notice | None:
+    """Why the agent would harm the job. An enforced policy may need it all the same."""
+    mandatory = any(policy.spec.require or limits_of(policy) for policy in decision.enforced)
+    if notice := image.obstacle(pod, surroundings.installation, surroundings.pause, mandatory):
+        return notice
+    lack = sizing.lack_of_room(pod, size.resources, surroundings.constraints, surroundings.job)
+    if lack and not mandatory:
+        message = f"the pod runs without telemetry: {lack}; raise that, or lower agent.resources"
+        return Notice("NoRoomForAgent", message)
+    return None
 
 
 def _settings(
@@ -160,8 +173,8 @@ def _add_relays(
 ) -> tuple[Settings, ConsoleMethod]:
     if settings.console is None:
         return settings, "Off"
-    if console.obstacle(trainer):  # Under an enforced limit, the pod would have been refused.
-        notices.append(console.hint(trainer, settings.console))
+    if obstacle := console.obstacle(pod, trainer):  # Under an enforced limit, the pod was refused.
+        notices.append(console.hint(trainer, settings.console, obstacle))
         return replace(settings, console=None), "Off" if settings.console == Console() else "Hints"
     limited = [
         each for policy in decision.enforced for each in limited_containers(pod, trainer["name"], policy)
@@ -169,10 +182,6 @@ def _add_relays(
     for container in {each["name"]: each for each in (trainer, *limited)}.values():
         console.wrap(container, settings)
     return settings, "Relay"
-
-
-def _pods_to_come(job: Json | None) -> int:
-    return max(1, job["spec"].get("parallelism", 1) - job.get("status", {}).get("active", 0)) if job else 1
 
 
 def _mark(pod: Json, decision: Decision, admission: Admission) -> None:

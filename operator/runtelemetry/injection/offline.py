@@ -10,12 +10,12 @@ from runtelemetry.api.manifests import Manifest, ManifestError
 from runtelemetry.api.policy import ClusterTelemetryPolicy
 from runtelemetry.api.resource import RunTelemetry
 from runtelemetry.contract.admission import Notice
-from runtelemetry.injection import pods, preview
+from runtelemetry.injection import amounts, pods, preview
+from runtelemetry.injection.amounts import Constraints
 from runtelemetry.injection.decision import Decision, View, decide
 from runtelemetry.injection.inject import Outcome, Surroundings, admit
 from runtelemetry.injection.parents import label_templates
 from runtelemetry.injection.sidecar import Installation
-from runtelemetry.injection.sizing import Constraints
 from runtelemetry.injection.workloads import workload_of
 from runtelemetry.policy import scope
 from runtelemetry.policy.review import Findings, review_policy, review_resource
@@ -120,8 +120,9 @@ class Manifests:
         explained = []
         for first in preview.first_pods(body, namespace):
             msgspec.convert(first.pod, _Pod)
-            decision = decide(first.pod, view)
-            outcome = admit(first.pod, decision, Surroundings(installation, constraints, first.job))
+            pod = amounts.with_defaults(first.pod, constraints)
+            decision = decide(pod, view)
+            outcome = admit(pod, decision, Surroundings(installation, constraints, first.job))
             stand_in = Notice("StandIn", "its controller builds its pods, so a stand-in is shown")
             title = f"{manifest.title}{f' ({first.role})' if first.role else ''} in {namespace}"
             explained.append(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from runtelemetry.contract import names
+from runtelemetry.contract.admission import MEMORY_ALLOWANCE_VARIABLE, MEMORY_LIMIT_VARIABLE
 from runtelemetry.contract.settings import Controller, Settings
 from runtelemetry.injection import parts, variables
 from runtelemetry.injection.pods import Json
@@ -13,6 +14,10 @@ from runtelemetry.injection.volumes import AgentVolumes
 
 _API_TOKEN_DIR = "/var/run/secrets/kubernetes.io/serviceaccount"
 _IMAGE_USER = 65532
+_OTHER_DEFAULT_CAPABILITIES = (
+    *("AUDIT_WRITE", "CHOWN", "FOWNER", "FSETID", "KILL", "MKNOD", "NET_BIND_SERVICE"),
+    *("NET_RAW", "SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT"),
+)
 
 
 @dataclass(frozen=True)
@@ -26,25 +31,39 @@ class Installation:
     controller: Controller | None = None
     cluster_name: str = ""
     cluster_location: str = ""
+    architectures: Sequence[str] = ()  # Those that the image is built for. Empty means that it is not known.
 
 
 def security_context(pod: Json, trainer: Json, asked_user: int | None) -> Json:
-    """The least that can read the trainer's files, within the pod's own level of Pod Security."""
-    declared = (pod["spec"].get("securityContext") or {}) | (trainer.get("securityContext") or {})
+    """The least that can read the trainer's files. It asks for nothing that the trainer could not have."""
+    own = trainer.get("securityContext") or {}
+    declared = (pod["spec"].get("securityContext") or {}) | own
     non_root = declared.get("runAsNonRoot", False)
     user = declared.get("runAsUser") if asked_user is None else asked_user
-    context: Json = {
-        "allowPrivilegeEscalation": False,
-        "readOnlyRootFilesystem": True,
-        "seccompProfile": {"type": "RuntimeDefault"},
-        "capabilities": {"drop": ["ALL"]},
-    }
+    context: Json = {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True}
     context |= {key: declared[key] for key in ("runAsGroup", "seLinuxOptions") if key in declared}
+    # Some admission rules demand a seccomp profile, and others refuse any. A pod's own is inherited.
+    if (own.get("seccompProfile") or {}).get("type") not in (None, "Unconfined"):
+        context["seccompProfile"] = own["seccompProfile"]
     if user or non_root:
-        return context | {"runAsUser": user or _IMAGE_USER, "runAsNonRoot": True}
-    # The image's user is unknown, and temporary files are readable by their owner alone.
-    context["capabilities"]["add"] = ["DAC_OVERRIDE"]
-    return context | {"runAsUser": 0, "runAsNonRoot": False}
+        return context | {
+            "runAsUser": user or _IMAGE_USER,
+            "runAsNonRoot": True,
+            "capabilities": {"drop": ["ALL"]},
+        }
+    capabilities = _capabilities_of_root(own.get("capabilities") or {})
+    return context | {"runAsUser": 0, "runAsNonRoot": False, "capabilities": capabilities}
+
+
+def _capabilities_of_root(trainers: Json) -> Json:
+    """The image's user is unknown, and only DAC_OVERRIDE reads another user's temporary files."""
+    added, dropped = (
+        {name.upper().removeprefix("CAP_") for name in trainers.get(key) or ()} for key in ("add", "drop")
+    )
+    if not dropped & {"ALL", "DAC_OVERRIDE"}:
+        # Runtimes grant it by default. Keeping it needs no permission, while adding it back may.
+        return {"drop": list(_OTHER_DEFAULT_CAPABILITIES)}
+    return {"drop": ["ALL"]} | ({"add": ["DAC_OVERRIDE"]} if "DAC_OVERRIDE" in added else {})
 
 
 def common_fields(installation: Installation, resources: Json, security: Json) -> Json:
@@ -64,7 +83,13 @@ def installer() -> Json:
     }
 
 
-def agent(settings: Settings, installation: Installation, seen: AgentVolumes, borrowed: list[Json]) -> Json:
+def agent(
+    settings: Settings,
+    installation: Installation,
+    seen: AgentVolumes,
+    borrowed: list[Json],
+    memory_allowance: int,
+) -> Json:
     container: Json = {
         "name": names.AGENT_CONTAINER,
         "restartPolicy": "Always",
@@ -73,6 +98,8 @@ def agent(settings: Settings, installation: Installation, seen: AgentVolumes, bo
             *variables.with_dependencies(seen.trainer, seen.needed_variables),
             *borrowed,
             *_own_variables(settings, installation),
+            {"name": MEMORY_ALLOWANCE_VARIABLE, "value": str(memory_allowance)},
+            {"name": MEMORY_LIMIT_VARIABLE, "valueFrom": {"resourceFieldRef": {"resource": "limits.memory"}}},
         ],
         "volumeMounts": [
             *seen.mounts,

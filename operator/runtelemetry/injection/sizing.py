@@ -1,159 +1,142 @@
-"""The agent's requests and limits, chosen so that a pod that was admissible stays so."""
+"""The agent's requests and limits. A job that fits without the agent should fit with it.
+
+So the agent requests nothing, and has no limit that a quota would count. Only the Guaranteed class, a
+LimitRange or `agent.resources` makes it ask for more. Its process 1 bounds its memory in every case.
+"""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
 from decimal import Decimal
+from typing import NamedTuple
 
 from runtelemetry.api.resource import AgentResources
 from runtelemetry.api.values import quantity
+from runtelemetry.contract.admission import Notice
 from runtelemetry.contract.settings import Settings
-from runtelemetry.injection import pods
+from runtelemetry.injection import amounts
+from runtelemetry.injection.amounts import Constraints
 from runtelemetry.injection.pods import Json
 from runtelemetry.policy import destinations
 
 _MIB = 2**20
 _BASE_MIB = 192  # The agent's measured peak with 100,000 files, with room to spare.
-_CPU_UNLIMITED = Decimal("0.1")
-_CPU_LIMITED = Decimal("0.25")  # a limit also slows the last flush, so it needs more than the average
+_CPU = Decimal("0.25")  # A CPU limit also slows the last flush, so it is well above the average use.
+_NOTHING = Decimal(0)  # As a limit, this means none, and satisfies a quota that demands one.
 
 
-@dataclass(frozen=True)
-class Constraints:
-    """The namespace's LimitRanges and ResourceQuotas."""
+class Size(NamedTuple):
+    resources: Json
+    memory_allowance: int  # In bytes. Process 1 restarts an agent that uses more.
+    notices: tuple[Notice, ...]
 
-    limit_ranges: Sequence[Json] = ()
-    quotas: Sequence[Json] = ()
-
-    def bounds(self, scope: str, bound: str, resource: str) -> list[Decimal]:
-        rules = (rule for each in self.limit_ranges for rule in each["spec"].get("limits") or ())
-        return [
-            quantity(rule[bound][resource])
-            for rule in rules
-            if rule["type"] == scope and resource in rule.get(bound, ())
-        ]
+    def requested(self, resource: str) -> Decimal:
+        return quantity(self.resources.get("requests", {}).get(resource, 0))
 
 
-def agent_resources(
-    pod: Json, settings: Settings, asked: AgentResources | None, constraints: Constraints
-) -> Json:
+def of_agent(pod: Json, settings: Settings, asked: AgentResources | None, constraints: Constraints) -> Size:
     stated = asked.as_json() if asked else {}
-    result: Json = {"requests": {}, "limits": {}}
-    for resource in ("cpu", "memory"):
-        request, limit = _amounts(pod, settings, resource, stated)
-        if (
-            _pod_level(pod, "requests", resource) is not None
-            or _pod_level(pod, "limits", resource) is not None
-        ):
-            if not constraints.limit_ranges:
-                continue  # the agent shares the pod's own allowance, which may have no room for a request
-            # Left unset, the LimitRange's defaults would be filled in.
-            request = Decimal(0)
-            limit = min(filter(None, (limit, _pod_level(pod, "limits", resource))), default=None)
-        request, limit = _within_limit_ranges(resource, request, limit, constraints)
-        result["requests"][resource] = _text(resource, request)
-        if limit is not None:
-            result["limits"][resource] = _text(resource, limit)
-    return {side: amounts for side, amounts in result.items() if amounts}
-
-
-def _amounts(pod: Json, settings: Settings, resource: str, stated: Json) -> tuple[Decimal, Decimal | None]:
-    # Whatever demands a CPU limit (a quota, the Guaranteed class) has made the pod's containers set one.
-    containers = pod["spec"]["containers"]
-    limited = resource == "memory" or all(_amount(container, "limits", "cpu") for container in containers)
-    usual = _memory(settings) if resource == "memory" else _CPU_LIMITED if limited else _CPU_UNLIMITED
-    request, limit = (
-        quantity(stated[side][resource]) if resource in stated.get(side, ()) else None
-        for side in ("requests", "limits")
-    )
-    if request is None:
-        request = min(usual, limit or usual)
-    if limit is None and not limited:
-        return request, None
-    limit = max(request, limit or usual)
-    return (limit if _is_guaranteed(pod) else request), limit
-
-
-def _memory(settings: Settings) -> Decimal:
     extras = sum(each.memory_mib(each.section(settings)) for each in destinations.in_use(settings))
-    return Decimal((_BASE_MIB + extras) * _MIB)
+    usual = {"cpu": _CPU, "memory": Decimal((_BASE_MIB + extras) * _MIB)}
+    qos_class = amounts.qos_class(pod)
+    resources: Json = {"requests": {}, "limits": {}}
+    needs, forced = {}, []
+    for resource in usual:
+        request, limit = (quantity(stated.get(side, {}).get(resource, 0)) for side in resources)
+        needs[resource] = max(request, limit or usual[resource])
+        chosen = _choose(pod, qos_class, resource, (request, limit), needs[resource], constraints)
+        for side, amount in zip(resources, chosen, strict=True):
+            if amount is not None:
+                resources[side][resource] = _text(resource, amount)
+        if (chosen[0] or 0) > request:
+            forced.append(f"{resources['requests'][resource]} of {resource}")
+    if constraints.bounds("Container", "defaultRequest", "ephemeral-storage"):  # It would be filled in.
+        limit = min(constraints.bounds("Container", "default", "ephemeral-storage"), default=_NOTHING)
+        least, _ = _within_limit_ranges("ephemeral-storage", _NOTHING, limit, constraints)
+        resources["requests"]["ephemeral-storage"] = _text("ephemeral-storage", least)
+    notices = (_request_added(forced, qos_class),) if forced else ()
+    return Size({side: each for side, each in resources.items() if each}, int(needs["memory"]), notices)
+
+
+def _choose(
+    pod: Json,
+    qos_class: str,
+    resource: str,
+    stated: tuple[Decimal, Decimal],
+    need: Decimal,
+    constraints: Constraints,
+) -> tuple[Decimal | None, Decimal | None]:
+    """A request and a limit, where None leaves one unset. `stated` has zeros for what the user left open."""
+    pod_request, pod_limit = (amounts.pod_level(pod, side, resource) for side in ("requests", "limits"))
+    if pod_request is not None or pod_limit is not None:
+        if not constraints.limit_ranges:
+            return None, None  # The agent shares the pod's own allowance.
+        # Unset amounts would get the LimitRange's defaults.
+        return _within_limit_ranges(resource, _NOTHING, min(need, pod_limit or need), constraints)
+    request, stated_limit = stated
+    if qos_class == "Guaranteed":
+        return _within_limit_ranges(resource, need, need, constraints)
+    if stated_limit or constraints.is_bounded("Container", resource):
+        return _within_limit_ranges(resource, request, need, constraints)
+    if constraints.adds_up_limits(resource):
+        return request, _NOTHING
+    if qos_class == "BestEffort":  # Any limit would change the class.
+        return request, None
+    if resource == "memory":
+        # Process 1 acts at `need`. The gap keeps even a sudden burst from the kernel's OOM killer.
+        return request, 2 * need
+    has_limits = all(amounts.of_container(each, "limits", "cpu") for each in pod["spec"]["containers"])
+    return request, need if has_limits else None
 
 
 def _within_limit_ranges(
-    resource: str, request: Decimal, limit: Decimal | None, constraints: Constraints
-) -> tuple[Decimal, Decimal | None]:
+    resource: str, request: Decimal, limit: Decimal, constraints: Constraints
+) -> tuple[Decimal, Decimal]:
     def clamp(amount: Decimal) -> Decimal:
         at_least = max([amount, *constraints.bounds("Container", "min", resource)])
         return min([at_least, *constraints.bounds("Container", "max", resource)])
 
-    if limit is None:
-        return clamp(request), None
     ratios = constraints.bounds("Container", "maxLimitRequestRatio", resource)
     return clamp(max([request, *(clamp(limit) / ratio for ratio in ratios)])), clamp(limit)
 
 
-def lack_of_room(pod: Json, added: Json, constraints: Constraints, pods_to_come: int) -> str | None:
+def _request_added(forced: list[str], qos_class: str) -> Notice:
+    cause = "to keep it Guaranteed" if qos_class == "Guaranteed" else "as a LimitRange demands"
+    message = (
+        f"the agent adds a request of {' and '.join(forced)} to each pod, {cause};"
+        " a queue counts only the template, so leave that much room on nodes and in quotas"
+    )
+    return Notice("RequestAdded", message)
+
+
+def lack_of_room(pod: Json, added: Json, constraints: Constraints, job: Json | None) -> str | None:
     """What would refuse the pod, or the rest of its Job, only because of the agent."""
-    for side, amounts in added.items():
-        for resource, text in amounts.items():
-            without = _total(pod, side, resource)
-            has_pod_level = _pod_level(pod, side, resource) is not None
-            extra = Decimal(0) if has_pod_level else quantity(text)
-            if (
-                has_pod_level
-                and side == "requests"
-                and _summed(pod, side, resource) + quantity(text) > without
-            ):
-                return f"the pod's own {resource} request has no room for {text} more"
+    for side, by_resource in added.items():
+        for resource, text in by_resource.items():
+            if not (extra := quantity(text)):
+                continue
+            without = amounts.of_pod(pod, side, resource)
+            if amounts.pod_level(pod, side, resource) is not None:
+                if side == "requests" and amounts.of_containers(pod, side, resource) + extra > without:
+                    return f"the pod's own {resource} request has no room for {text} more"
+                continue
             if any(without <= most < without + extra for most in constraints.bounds("Pod", "max", resource)):
                 return f"a LimitRange's maximum for a pod has no room for {text} more {resource}"
-            for name, room in _quota_room(constraints, side, resource):
-                if any(without * count <= room < (without + extra) * count for count in (1, pods_to_come)):
+            for name, size, room in constraints.quota_room(side, resource):
+                count = _most_pods_to_come(job, without, size, room)
+                if without * count <= room < (without + extra) * count:
                     return f"ResourceQuota {name} has no room for {text} more {side}.{resource} a pod"
     return None
 
 
-def _quota_room(constraints: Constraints, side: str, resource: str) -> list[tuple[str, Decimal]]:
-    keys = (f"{side}.{resource}", *[resource] * (side == "requests"))
-    return [
-        (
-            quota["metadata"]["name"],
-            quantity(hard) - quantity(quota.get("status", {}).get("used", {}).get(key, 0)),
-        )
-        for quota in constraints.quotas
-        if not (quota["spec"].get("scopes") or quota["spec"].get("scopeSelector"))
-        for key, hard in quota["spec"].get("hard", {}).items()
-        if key in keys
-    ]
+def _most_pods_to_come(job: Json | None, each: Decimal, size: Decimal, room: Decimal) -> int:
+    """How many of the Job's pods, this one included, may still need the quota's room.
 
-
-def _amount(container: Json, side: str, resource: str) -> Decimal:
-    resources = container.get("resources") or {}
-    # A manifest may leave a request to default to its limit.
-    return quantity(resources.get(side, {}).get(resource) or resources.get("limits", {}).get(resource, 0))
-
-
-def _pod_level(pod: Json, side: str, resource: str) -> Decimal | None:
-    amount = pod["spec"].get("resources", {}).get(side, {}).get(resource)
-    return None if amount is None else quantity(amount)
-
-
-def _summed(pod: Json, side: str, resource: str) -> Decimal:
-    return sum(
-        (_amount(container, side, resource) for container in pods.long_running_containers(pod)), Decimal(0)
-    )
-
-
-def _total(pod: Json, side: str, resource: str) -> Decimal:
-    return _pod_level(pod, side, resource) or _summed(pod, side, resource)
-
-
-def _is_guaranteed(pod: Json) -> bool:
-    return all(
-        0 < _amount(container, "limits", resource) == _amount(container, "requests", resource)
-        for container in (*pod["spec"]["containers"], *pod["spec"]["initContainers"])
-        for resource in ("cpu", "memory")
-    )
+    A Job's status lags behind the pods that it creates. But if it fits, no more are to come than have room.
+    """
+    wanted: int = job["spec"].get("parallelism", 1) if job else 1
+    if job is None or each * wanted > size:  # Such a Job never runs whole, with us or without.
+        return 1
+    missing: int = wanted - job.get("status", {}).get("active", 0)
+    return max(1, min(missing, int(room // each) if each else missing))
 
 
 def _text(resource: str, amount: Decimal) -> str:

@@ -40,6 +40,8 @@ class Destination:
     rights_remedy: str  # What to do when it refuses the pod's credentials.
     defaults: Mapping[str, object] = field(default_factory=dict)
     secret: Callable[[Any], str | None] = lambda _: None  # The Secret that its section of the spec names.
+    # Its server's URL, given its section of the settings. A public cloud is just HTTPS.
+    server: Callable[[Any], str] = lambda _: "https://"
 
     def section(self, whole: Telemetry | Settings) -> Any:
         return getattr(whole, self.attribute)
@@ -105,6 +107,7 @@ DESTINATIONS = (
         memory_mib=lambda storage: 32 if storage.url.startswith("gs://") else 0,
         credentials=(_AWS, _GOOGLE),
         secret=lambda storage: storage.credentials_secret,
+        server=lambda storage: "" if storage.url.startswith("file://") else storage.endpoint or "https://",
         rights_remedy="check that storage.credentialsSecret, or else the pod's identity, may write there",
     ),
     Destination(

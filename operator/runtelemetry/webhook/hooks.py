@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from runtelemetry.api.base import InvalidResourceError
 from runtelemetry.api.policy import ClusterTelemetryPolicy
@@ -10,12 +10,11 @@ from runtelemetry.api.resource import RunTelemetry
 from runtelemetry.backoff import Backoff
 from runtelemetry.contract.admission import Notice
 from runtelemetry.contract.names import NAME_LABEL
-from runtelemetry.injection import guards, parts, pods, preview
+from runtelemetry.injection import amounts, guards, parts, pods, preview
 from runtelemetry.injection.decision import Decision, decide
 from runtelemetry.injection.inject import Surroundings, admit
 from runtelemetry.injection.parents import label_templates
 from runtelemetry.injection.sidecar import Installation
-from runtelemetry.injection.sizing import Constraints
 from runtelemetry.injection.workloads import workload_of
 from runtelemetry.kube import Json
 from runtelemetry.policy import scope
@@ -87,17 +86,20 @@ class Hooks:
 
     async def _surroundings(self, pod: Json) -> Surroundings:
         namespace = pod["metadata"]["namespace"]
-        constraints, job = await asyncio.gather(
-            self.cluster.constraints(namespace), self.cluster.job(namespace, pods.owner_job(pod))
+        constraints, job, pause = await asyncio.gather(
+            self.cluster.constraints(namespace),
+            self.cluster.job(namespace, pods.owner_job(pod)),
+            self.cluster.pause(namespace),
         )
-        return Surroundings(self.installation(), constraints, job)
+        return Surroundings(self.installation(), constraints, job, pause)
 
     async def _foresee(self, body: Json, namespace: str) -> list[Notice]:
         """A pod's own warnings go to the controller that creates it, where no person sees them."""
         notices: list[Notice] = []
         for first in preview.first_pods(body, namespace):
             view = await self.cluster.view(namespace, pods.labels_of(first.pod).get(NAME_LABEL))
-            surroundings = Surroundings(self.installation(), Constraints(), first.job)
-            outcome = admit(first.pod, decide(first.pod, view), surroundings)
+            surroundings = replace(await self._surroundings(first.pod), job=first.job)
+            pod = amounts.with_defaults(first.pod, surroundings.constraints)
+            outcome = admit(pod, decide(pod, view), surroundings)
             notices += [*outcome.notices, *map(as_refusal, outcome.refusals)]
         return notices

@@ -30,13 +30,15 @@ _FAREWELL_SECONDS = 2
 
 
 def installation_from(environment: Mapping[str, str]) -> Installation:
+    def listed(name: str) -> list[str]:
+        return list(filter(None, environment.get(name, "").split(",")))
+
     endpoints = (names.VERTEX_ENDPOINT_VARIABLE, names.LOGGING_ENDPOINT_VARIABLE)
     return Installation(
         image=environment["RUNTELEMETRY_IMAGE"],
         pull_policy=environment.get("RUNTELEMETRY_IMAGE_PULL_POLICY") or "IfNotPresent",
-        pull_secrets=[
-            name for name in environment.get("RUNTELEMETRY_IMAGE_PULL_SECRETS", "").split(",") if name
-        ],
+        pull_secrets=listed("RUNTELEMETRY_IMAGE_PULL_SECRETS"),
+        architectures=listed("RUNTELEMETRY_IMAGE_ARCHITECTURES"),
         environment={name: environment[name] for name in endpoints if environment.get(name)}
         | json.loads(environment.get("RUNTELEMETRY_AGENT_ENV") or "{}"),
         cluster_name=environment.get("RUNTELEMETRY_CLUSTER_NAME", ""),

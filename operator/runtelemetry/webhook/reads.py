@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import time
 from functools import lru_cache
 from typing import TypeVar, cast
 from urllib.parse import quote
@@ -12,14 +14,17 @@ from runtelemetry import kube
 from runtelemetry.api.base import InvalidResourceError, Resource
 from runtelemetry.api.policy import ClusterTelemetryPolicy
 from runtelemetry.api.resource import RunTelemetry
+from runtelemetry.contract.admission import Pause, pauses_in
 from runtelemetry.injection import pods
+from runtelemetry.injection.amounts import Constraints
 from runtelemetry.injection.decision import View
-from runtelemetry.injection.sizing import Constraints
 from runtelemetry.kube import Json
 
 log = logging.getLogger(__name__)
 
 R = TypeVar("R", bound=Resource)
+
+_PAUSES_FRESH_SECONDS = 0.5  # Pauses are rare, so a burst of pods shares one read of them.
 
 
 class SharedReads:
@@ -51,6 +56,8 @@ class SharedReads:
 class Cluster:
     def __init__(self, api: kube.Api) -> None:
         self._reads = SharedReads(api)
+        self._pauses: dict[str, Pause] = {}
+        self._pauses_read_at = -math.inf
 
     async def view(self, namespace: str, resource_name: str | None) -> View:
         """With a name, only that resource is read: a label rules out every selector."""
@@ -75,6 +82,16 @@ class Cluster:
     async def job(self, namespace: str, name: str | None) -> Json | None:
         path = f"/apis/batch/v1/namespaces/{namespace}/jobs/{quote(name or '', safe='')}"
         return await self._reads.get(path) if name else None
+
+    async def pause(self, namespace: str) -> Pause | None:
+        if time.monotonic() - self._pauses_read_at > _PAUSES_FRESH_SECONDS and (path := kube.pauses_path()):
+            began = time.monotonic()
+            try:
+                self._pauses = pauses_in(await self._reads.get(path), time.time())
+            except kube.ApiError as error:  # During an upgrade, we may not have the right yet.
+                log.warning("cannot read where injection is paused: %s", error)
+            self._pauses_read_at = began
+        return self._pauses.get(namespace)
 
     async def _resources(self, namespace: str, name: str | None) -> list[RunTelemetry]:
         if not name:

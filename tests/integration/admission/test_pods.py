@@ -78,6 +78,32 @@ def test_a_guaranteed_pod_under_a_quota_stays_both(tenant):
     assert injected(tenant, pod(trainer=SIZED))["status"]["qosClass"] == "Guaranteed"
 
 
+@pytest.mark.parametrize(
+    ("resources", "qos_class"),
+    [({}, "BestEffort"), ({"requests": {"cpu": "100m"}, "limits": ONE_CORE}, "Burstable")],
+)
+def test_a_pod_keeps_its_class_and_hears_nothing(tenant, resources, qos_class):
+    tenant.apply(EVERYTHING)
+    stored, warnings = tenant.create(pod(trainer={"resources": resources}))
+    assert (bool(pods.agent_of(stored)), stored["status"]["qosClass"], warnings) == (True, qos_class, "")
+
+
+def test_pods_that_exactly_fill_a_quota_of_requests_and_limits_are_injected(tenant):
+    disk = {"type": "Container", "default": {"ephemeral-storage": "1Gi"}}
+    tenant.apply(EVERYTHING, core("LimitRange", limits=[disk]))
+    hard = {"requests.ephemeral-storage": "2Gi", "limits_cpu": "2", "limits_memory": "2Gi"}
+    set_quota(tenant, requests_cpu="200m", requests_memory="2Gi", **hard)
+    trainer = {"resources": {"requests": {"cpu": "100m"}, "limits": ONE_CORE}}
+    for name in ("first", "second"):
+        injected(tenant, pod(name, trainer=trainer))
+    assert "exceeded quota" in tenant.refusal(pod(trainer=trainer))
+
+
+def test_a_jobs_owner_hears_of_a_request_that_a_limit_range_forces(tenant):
+    tenant.apply(EVERYTHING, core("LimitRange", limits=[{"type": "Container", "default": ONE_CORE}]))
+    assert "adds a request of 250m of cpu and 192Mi of memory" in tenant.create(job())[1]
+
+
 def test_a_quota_with_no_room_costs_the_telemetry_and_not_the_pod(tenant):
     tenant.apply(EVERYTHING)
     set_quota(tenant, limits_cpu="1")

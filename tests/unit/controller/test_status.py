@@ -244,7 +244,9 @@ def test_a_restart_keeps_the_sums_until_the_pods_have_spoken(world):
 
 
 def test_requests_that_kueue_misses_are_summed_over_unfinished_pods(world):
-    ranks = [world.create(rank=rank) for rank in range(65)]
+    ranks = [
+        world.create(rank=rank, resources={"limits": {"cpu": "1", "memory": "1Gi"}}) for rank in range(65)
+    ]
     world.finish(ranks[0])
     each = world.cluster.pods[ranks[1]].admission.added_millicores
     assert each > 0

@@ -2,6 +2,8 @@
 
 import uuid
 
+from msgspec.structs import replace
+
 from runtelemetry.controller.state.cluster import Cluster
 from runtelemetry.controller.state.resources import key_of
 from runtelemetry.controller.status import announcements, report
@@ -28,9 +30,10 @@ class World:
         self.now += seconds
         self.cluster.tidy()
 
-    def create(self, status=None, injected=True, policies=(), **which):
+    def create(self, status=None, injected=True, policies=(), resources=None, **which):
         self.now += 1
         body = pods.job_pod(**which)
+        body["spec"]["containers"][0]["resources"] = resources or {}
         body = pods.admitted(body, self.manifest, *policies) if injected else body
         uid = str(uuid.uuid4())
         body["metadata"] |= {"uid": uid, "creationTimestamp": pods.timestamp(self.now)}
@@ -42,9 +45,12 @@ class World:
         self.bodies[uid]["status"] = status
         self.cluster.see_pod(self.bodies[uid])
 
-    def check_in(self, uid, **fields):
+    def check_in(self, uid, restarts=0, **fields):
         self.now += 1
-        self.cluster.hear(self.cluster.pods[uid], pods.record(self.now, **fields))
+        record = replace(
+            pods.record(self.now, **fields), restarts=restarts, last_restart="it raised KeyError"
+        )
+        self.cluster.hear(self.cluster.pods[uid], record)
 
     def finish(self, uid, exit_code=0, **fields):
         self.now += 1

@@ -2,29 +2,14 @@ import json
 
 import pytest
 
-from runtelemetry.api.policy import ClusterTelemetryPolicy
-from runtelemetry.api.resource import RunTelemetry
 from runtelemetry.contract import names
 from runtelemetry.injection import pods
-from runtelemetry.injection.decision import View, decide
-from runtelemetry.injection.inject import Surroundings, admit
-from runtelemetry.injection.sidecar import Installation
-from runtelemetry.injection.sizing import Constraints
 from runtelemetry.relay.launch import unwrap
 from testkit.manifests import STORAGE, container, pod, policy, resource
+from tests.unit.injection.support import admitted, reasons
 
 CONSOLE_LIMIT = {"limits": {"console": {"linesPerSecond": 10}}}
 GPU = {"resources": {"limits": {"nvidia.com/gpu": "1"}}}
-
-
-def admitted(body, *objects, **spec):
-    objects = objects or [resource(**{"storage": STORAGE} | spec)]
-    view = View(
-        [RunTelemetry.parse(each) for each in objects if each["kind"] == "RunTelemetry"],
-        [ClusterTelemetryPolicy.parse(each) for each in objects if each["kind"] != "RunTelemetry"],
-    )
-    body = body | {"metadata": body["metadata"] | {"namespace": "ns"}}
-    return admit(body, decide(body, view), Surroundings(Installation("ours:1"), Constraints()))
 
 
 def trainer_of(outcome):
@@ -33,10 +18,6 @@ def trainer_of(outcome):
 
 def agent_mount(outcome, volume):
     return pods.named(pods.agent_of(outcome.pod)["volumeMounts"], volume)
-
-
-def reasons(outcome):
-    return [notice.reason for notice in outcome.notices]
 
 
 def with_volume(mount, source=None, **trainer):
@@ -133,19 +114,19 @@ def test_a_folder_destination_needs_a_volume():
 
 
 @pytest.mark.parametrize(
-    ("declared", "asked", "user", "capabilities"),
+    ("declared", "asked", "user"),
     [
-        ({}, None, 0, ["DAC_OVERRIDE"]),
-        ({"runAsUser": 1000}, None, 1000, None),
-        ({"runAsNonRoot": True}, None, 65532, None),
-        ({"runAsNonRoot": True}, 1234, 1234, None),
-        ({"runAsNonRoot": True}, 0, 65532, None),
+        ({}, None, 0),
+        ({"runAsUser": 1000}, None, 1000),
+        ({"runAsNonRoot": True}, None, 65532),
+        ({"runAsNonRoot": True}, 1234, 1234),
+        ({"runAsNonRoot": True}, 0, 65532),
     ],
 )
-def test_the_agents_user(declared, asked, user, capabilities):
+def test_the_agents_user(declared, asked, user):
     outcome = admitted(pod(securityContext=declared), agent={"runAsUser": asked})
     context = pods.agent_of(outcome.pod)["securityContext"]
-    assert (context["runAsUser"], context["capabilities"].get("add")) == (user, capabilities)
+    assert (context["runAsUser"], context["capabilities"] == {"drop": ["ALL"]}) == (user, user != 0)
 
 
 def test_the_agent_borrows_the_trainers_cloud_identity():

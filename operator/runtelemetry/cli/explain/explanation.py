@@ -93,7 +93,10 @@ def _pod_summary(each: Explained) -> list[tuple[str, str]]:
         ),
         ("container", settings.container),
         ("console", admission.console),
-        ("adds", f"{admission.added_millicores}m CPU and {admission.added_memory_bytes >> 20}Mi of memory"),
+        (
+            "requests",
+            f"{admission.added_millicores}m CPU and {admission.added_memory_bytes >> 20}Mi of memory",
+        ),
     ]
 
 

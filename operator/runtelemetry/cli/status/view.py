@@ -126,7 +126,7 @@ def _run(run: RunStatus, tails: Tails) -> Iterator[RenderableType]:
         yield from (_line(f"Left out of {sink.name}", _loss(loss)) for loss in skipped)
     yield from (_line("Note", note) for note in (*run.notes, *(n for sink in run.sinks for n in sink.notes)))
     if run.console == "Hints":
-        yield _line("Note", "console settings are only hints to tqdm; give the container a command", "yellow")
+        yield _line("Note", "console settings are only hints to tqdm; ConsoleNotLimited says why", "yellow")
     if run.first_failure:
         yield from _failure(run.first_failure, tails)
     if run.message:
