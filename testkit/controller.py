@@ -25,6 +25,7 @@ from testkit.processes import agent
 CHART = REPOSITORY / "charts" / "runtelemetry"
 NAMESPACE = "controller-under-test"
 ACCOUNT = "under-test-runtelemetry-controller"
+PAUSES = "under-test-runtelemetry-pauses"
 
 
 def rendered(cluster, *flags):
@@ -40,8 +41,12 @@ class Controller:
         self.log = folder / "controller.log"
         cluster.install_crds()
         objects = rendered(cluster)
-        rights = ("ServiceAccount", "ClusterRole", "ClusterRoleBinding")
-        ours = [each for each in objects if each["kind"] in rights and each["metadata"]["name"] == ACCOUNT]
+        rights = ("ServiceAccount", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding", "ConfigMap")
+        ours = [
+            each
+            for each in objects
+            if each["kind"] in rights and each["metadata"]["name"] in (ACCOUNT, PAUSES)
+        ]
         cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}, *ours)
         for name, content in next(each for each in objects if each["kind"] == "Secret")["data"].items():
             (folder / name).write_bytes(base64.b64decode(content))
@@ -50,7 +55,11 @@ class Controller:
         ports = ("--port", self.port, "--metrics-port", self.metrics_port)
         self.command = [sys.executable, "-m", "runtelemetry", "controller", *ports, "--cert-dir", folder]
         kubeconfig = cluster.as_service_account(NAMESPACE, ACCOUNT).kubeconfig
-        self.environment = os.environ | {"KUBECONFIG": str(kubeconfig), "RUNTELEMETRY_NAMESPACE": NAMESPACE}
+        self.environment = os.environ | {
+            "KUBECONFIG": str(kubeconfig),
+            "RUNTELEMETRY_NAMESPACE": NAMESPACE,
+            "RUNTELEMETRY_PAUSES_CONFIGMAP": PAUSES,
+        }
 
     @contextmanager
     def running(self, **variables):

@@ -6,6 +6,7 @@ image:
   digest: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
+  architectures: [amd64, arm64]
 
 fullnameOverride: ""
 commonLabels: {}

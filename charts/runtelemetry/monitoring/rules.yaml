@@ -35,6 +35,12 @@ groups:
         annotations:
           summary: Pods that a {{ $labels.kind }} covers have no agent.
           description: Their telemetry goes nowhere. `runtelemetry status -A` names them.
+      - alert: RunTelemetryImageCannotStart
+        expr: max by (run_namespace, reason) (runtelemetry_injection_paused) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The agent's image cannot start in {{ $labels.run_namespace }} ({{ $labels.reason }}).
+          description: Injected pods there cannot start, and new ones get no agent. `runtelemetry status` has the error.
       - alert: RunTelemetryNotReady
         expr: sum by (kind) (runtelemetry_resources{ready!="True"}) > 0
         for: 30m
@@ -76,3 +82,10 @@ groups:
         annotations:
           summary: Pods in {{ $labels.run_namespace }} do not check in.
           description: They get no quota and no new limits. Look for a NetworkPolicy between them and the controller.
+      - alert: RunTelemetryAgentCrashLooping
+        expr: sum by (run_namespace) (runtelemetry_pods{state="crash_looping"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Agents in {{ $labels.run_namespace }} are restarted again and again.
+          description: Training goes on, but its data may not arrive. `runtelemetry status` gives the cause.

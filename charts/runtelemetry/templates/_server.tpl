@@ -1,5 +1,5 @@
 {{/*
-What the webhook and the controller share: a ServiceAccount, its binding, a Service and a Deployment.
+What the webhook and the controller share: a ServiceAccount, its bindings, a Service and a Deployment.
 Takes a dict of root, component, port, portName, servicePort, metricsPort, replicas, strategy, env and drainSeconds.
 */}}
 {{- define "runtelemetry.server" -}}
@@ -9,6 +9,7 @@ Takes a dict of root, component, port, portName, servicePort, metricsPort, repli
 {{- $fullname := include "runtelemetry.fullname" $root -}}
 {{- $commonEnv := dict
   "RUNTELEMETRY_NAMESPACE" $root.Release.Namespace
+  "RUNTELEMETRY_PAUSES_CONFIGMAP" (printf "%s-pauses" $fullname)
   "RUNTELEMETRY_LOG_LEVEL" $root.Values.logLevel
   "RUNTELEMETRY_VERTEX_ENDPOINT" $root.Values.google.vertexEndpoint
   "RUNTELEMETRY_LOGGING_ENDPOINT" $root.Values.google.loggingEndpoint
@@ -26,6 +27,14 @@ kind: ClusterRoleBinding
 metadata:
   {{- include "runtelemetry.clusterMetadata" $this | nindent 2 }}
 {{ include "runtelemetry.binding" $this }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "runtelemetry.metadata" $this | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $fullname }}-{{ .component }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $fullname }}-{{ .component }}, namespace: {{ $root.Release.Namespace | quote }}}
 ---
 apiVersion: v1
 kind: Service

@@ -34,3 +34,19 @@ rules:
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
+---
+# The controller lists here the namespaces in which the image cannot start, and the webhook leaves them alone.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "runtelemetry.metadata" (list . "pauses") | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "runtelemetry.metadata" (list . "controller") | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ include "runtelemetry.fullname" . }}-pauses]
+    verbs: [get, patch]

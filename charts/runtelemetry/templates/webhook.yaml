@@ -15,6 +15,7 @@
     "RUNTELEMETRY_IMAGE" (include "runtelemetry.image" .)
     "RUNTELEMETRY_IMAGE_PULL_POLICY" .Values.image.pullPolicy
     "RUNTELEMETRY_IMAGE_PULL_SECRETS" (join "," .Values.image.pullSecrets)
+    "RUNTELEMETRY_IMAGE_ARCHITECTURES" (join "," .Values.image.architectures)
     "RUNTELEMETRY_CONTROLLER_SERVICE" (printf "%s-controller" $fullname)
     "RUNTELEMETRY_CLUSTER_NAME" .Values.google.clusterName
     "RUNTELEMETRY_CLUSTER_LOCATION" .Values.google.clusterLocation
@@ -47,14 +48,10 @@ rules:
     resources: [services]
     resourceNames: [{{ $fullname }}-controller]
     verbs: [get]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  {{- include "runtelemetry.metadata" $this | nindent 2 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $fullname }}-webhook}
-subjects:
-  - {kind: ServiceAccount, name: {{ $fullname }}-webhook, namespace: {{ .Release.Namespace | quote }}}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ $fullname }}-pauses]
+    verbs: [get]
 {{- if .Values.webhook.podDisruptionBudget.enabled }}
 ---
 apiVersion: policy/v1

@@ -40,6 +40,12 @@ class PodCounts(Model):
     vanished: int = Field(0, description="Incomplete pods that left no final record.")
     wrote_nothing: int = Field(0, description="Pods that found no file in their watched paths.")
     failed: int = Field(0, description="Pods whose trainer exited with an error.")
+    blocked: int = Field(0, description="Unfinished pods in which one of our containers cannot start.")
+    unschedulable: int = Field(
+        0, description="Pending pods that fit on no node, and to whose requests we added."
+    )
+    restarted: int = Field(0, description="Pods whose agent has been restarted.")
+    crash_looping: int = Field(0, description="Running pods whose agent is restarted again and again.")
 
 
 class Loss(Model):

@@ -10,6 +10,7 @@ from pathlib import Path
 from prometheus_client import REGISTRY
 
 from runtelemetry import kube, logs, serving
+from runtelemetry.controller import pauses
 from runtelemetry.controller.check_in.server import CheckIns
 from runtelemetry.controller.metrics import Metrics
 from runtelemetry.controller.retry import persistently
@@ -64,6 +65,8 @@ async def _serve(port: int, metrics_port: int, cert_dir: Path) -> None:
                     _tidy_forever(cluster),
                 )
             ]
+            if path := kube.pauses_path():
+                chores.append(group.create_task(pauses.keep_forever(api, cluster, path)))
             ready.set()
             log.info("ready, with %d pods and %d resources", len(cluster.pods), len(cluster.tracked))
             await watches.watch(cluster)

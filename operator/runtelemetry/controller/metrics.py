@@ -105,6 +105,12 @@ class Metrics(Collector):
         yield _gauge(
             "uninjected_pods", "Pods that missed injection, by what covers them.", ("kind",), uninjected
         )
+        paused: dict[tuple[str, ...], float] = {
+            (self._namespaces[name], pause.reason): 1 for name, pause in self._cluster.pauses.items()
+        }
+        yield _gauge(
+            "injection_paused", "1 where our image could not start.", ("run_namespace", "reason"), paused
+        )
         lag = {labels: max(sink.lag_seconds for sink in group) for labels, group in sinks.items()}
         yield _gauge("lag_seconds", "How long the oldest pending data has waited.", _SINK_LABELS, lag)
         pending = {labels: sum(sink.pending_bytes for sink in group) for labels, group in sinks.items()}

@@ -9,7 +9,7 @@ import runtelemetry.webhook.main  # noqa: F401  (it registers the webhook's metr
 from dev.processes import run
 from runtelemetry.controller.metrics import Metrics
 from runtelemetry.controller.state.cluster import Cluster
-from testkit.controller import rendered
+from testkit.controller import PAUSES, rendered
 
 SWITCHES = [f"--set=monitoring.{each}.enabled=true" for each in ("serviceMonitor", "rules", "dashboard")]
 
@@ -19,8 +19,15 @@ def objects(cluster):
     return rendered(cluster, *SWITCHES, "--set=monitoring.labels.release=prometheus")
 
 
+def is_for_monitoring(body):
+    return (
+        body["kind"] in ("ServiceMonitor", "PrometheusRule", "ConfigMap")
+        and body["metadata"]["name"] != PAUSES
+    )
+
+
 def only(objects, kind):
-    (found,) = (each for each in objects if each["kind"] == kind)
+    (found,) = (each for each in filter(is_for_monitoring, objects) if each["kind"] == kind)
     return found
 
 
@@ -30,11 +37,7 @@ def panel_queries(objects):
 
 
 def test_nothing_is_installed_unasked(cluster):
-    assert not {each["kind"] for each in rendered(cluster)} & {
-        "ServiceMonitor",
-        "PrometheusRule",
-        "ConfigMap",
-    }
+    assert not {each["kind"] for each in filter(is_for_monitoring, rendered(cluster))}
 
 
 def test_both_services_are_scraped_and_the_labels_are_there(objects):

@@ -7,6 +7,8 @@ from runtelemetry.api.status import PodCounts, RunState, SinkStatus
 from runtelemetry.contract import names
 from runtelemetry.contract.reasons import Reason
 from runtelemetry.contract.record import NOTHING_WRITTEN
+from runtelemetry.controller.runs.kubelet import StartFailure
+from runtelemetry.controller.runs.pods import Pod
 from runtelemetry.policy import destinations
 
 # An error begins with its class. The codes catch credentials that a service does not even accept.
@@ -23,8 +25,9 @@ _LOSS_REMEDIES: dict[str, str] = {
 }
 
 
-def diagnose(pods: PodCounts, sinks: Sequence[SinkStatus], paths: Sequence[str]) -> tuple[RunState, str]:
-    problems = [*_sink_problems(sinks, pods), *_pod_problems(pods)]
+def diagnose(pods: PodCounts, sinks: Sequence[SinkStatus], known: Sequence[Pod]) -> tuple[RunState, str]:
+    """`known` are the run's pods that the controller still holds. They supply the details."""
+    problems = [*_start_problems(pods, known), *_sink_problems(sinks, pods), *_pod_problems(pods, known)]
     state: RunState
     if not (pods.pending or pods.running):
         state = "Incomplete" if pods.incomplete else "Complete"
@@ -38,6 +41,7 @@ def diagnose(pods: PodCounts, sinks: Sequence[SinkStatus], paths: Sequence[str])
     else:
         state = "Pending" if pods.pending == pods.total else "Running"
     if wrote_nothing(pods):
+        paths = next((pod.settings.paths for pod in known if pod.settings), ())
         problems.append(
             f"{NOTHING_WRITTEN} {', '.join(paths) or 'the watched paths'}: the trainer may be logging"
             " to its working directory (runs/, lightning_logs/, its output folder) or straight to a bucket;"
@@ -54,6 +58,45 @@ def wrote_nothing(pods: PodCounts) -> bool:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def cannot_start(failure: StartFailure) -> str:
+    remedy = (
+        f"let the node pull and run {failure.image}, or create the pod again:"
+        " unless an enforced policy needs the agent, new pods in this namespace start without it for now"
+        if failure.is_about_image
+        else "create what it refers to"
+    )
+    return f"{failure.container} cannot start ({failure.reason}: {failure.message}); {remedy}"
+
+
+def restart_notes(known: Sequence[Pod]) -> Iterator[str]:
+    if pod := next((pod for pod in known if pod.container_restarts), None):
+        yield (
+            f"The container {names.AGENT_CONTAINER} of {pod.name} was killed and restarted."
+            " With restartPolicy OnFailure, the job's controller counts that as a failure."
+        )
+    if restarts := _latest_restarts(known):
+        yield restarts
+
+
+def _latest_restarts(known: Sequence[Pod]) -> str:
+    restarted = [(pod, pod.record) for pod in known if pod.record and pod.record.restarts]
+    if not restarted:
+        return ""
+    pod, record = max(restarted, key=lambda pair: (pair[0].recent_restarts, pair[0].restarted_at))
+    times = plural(record.restarts, "time")
+    return f"The agent of {pod.name} was restarted {times}, last because {record.last_restart}."
+
+
+def _start_problems(pods: PodCounts, known: Sequence[Pod]) -> Iterator[str]:
+    if pods.blocked and (failure := next(filter(None, (pod.start_failure for pod in known)), None)):
+        yield f"In {plural(pods.blocked, 'pod')}, {cannot_start(failure)}."
+    if pods.unschedulable:
+        yield (
+            f"{plural(pods.unschedulable, 'pod')} cannot be scheduled, and the agent's request may be why:"
+            " see uncountedRequests, and lower agent.resources or the job's own requests."
+        )
 
 
 def _sink_problems(sinks: Sequence[SinkStatus], pods: PodCounts) -> Iterator[str]:
@@ -92,12 +135,16 @@ def _why_undelivered(sink: SinkStatus) -> str:
     return more_time
 
 
-def _pod_problems(pods: PodCounts) -> Iterator[str]:
+def _pod_problems(pods: PodCounts, known: Sequence[Pod]) -> Iterator[str]:
+    if pods.crash_looping:
+        yield f"The agent is in a crash loop in {plural(pods.crash_looping, 'pod')}."
+        yield _latest_restarts(known)
     if pods.vanished:
+        cause = _latest_restarts([pod for pod in known if pod.ended_at and not pod.has_final_record])
+        guess = f"Look for an eviction, a lost node, or restarts of the {names.AGENT_CONTAINER} container."
         yield (
-            f"{plural(pods.vanished, 'pod')} ended with no final record, so the last data may be missing:"
-            f" look for an eviction, a lost node, or restarts of the {names.AGENT_CONTAINER} container,"
-            " which may need more memory in agent.resources."
+            f"{plural(pods.vanished, 'pod')} ended with no final record, so the last data may be missing. "
+            + (cause or guess)
         )
     if pods.never_checked_in:
         yield (

@@ -1,10 +1,8 @@
 """The little that the controller keeps of each pod, and what it concludes from that."""
 
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
 from runtelemetry.contract import arithmetic, names
@@ -12,17 +10,20 @@ from runtelemetry.contract.admission import Admission
 from runtelemetry.contract.checkin import CHECK_IN_SECONDS
 from runtelemetry.contract.record import DeliveryRecord
 from runtelemetry.contract.settings import Settings
+from runtelemetry.controller.runs import kubelet
+from runtelemetry.controller.runs.kubelet import Body, StartFailure, seconds
 from runtelemetry.injection.pods import admission_of, labels_of, settings_of
 from runtelemetry.injection.workloads import is_helper
 from runtelemetry.stores import layout
 
-Body = dict[str, Any]
 Outcome = Literal["pending", "running", "complete", "incomplete", "unstarted"]
 
 FIRST_CHECK_IN_SECONDS = 2 * CHECK_IN_SECONDS
 SILENCE_SECONDS = 4 * CHECK_IN_SECONDS
 _COMPILING_SECONDS = 900  # a trainer may take this long to write its first file
-_KILLED = 137
+# An agent is in a crash loop once it has had this many restarts with no quiet spell between them.
+_CRASH_LOOP_RESTARTS = 3
+QUIET_SECONDS = 600
 
 
 class Moment(NamedTuple):
@@ -55,6 +56,11 @@ class Pod:
     crash: Exit | None = None
     record: DeliveryRecord | None = None
     heard_at: float | None = None
+    start_failure: StartFailure | None = None  # The first one seen, until the pod starts after all.
+    is_unschedulable: bool = False  # This is set only if we added to its requests.
+    container_restarts: int = 0  # Those by the kubelet, which the job's controller may count.
+    recent_restarts: int = 0  # Those by the container's process 1, since the last quiet spell.
+    restarted_at: float = 0
 
     @property
     def full_name(self) -> str:
@@ -108,38 +114,72 @@ class Pod:
         had_time = record and (record.final or record.updated_at - record.started_at > _COMPILING_SECONDS)
         if record and record.wrote_nothing and had_time:
             fields.append("wrote_nothing")
-        if self.failure:
-            fields.append("failed")
-        return fields
+        is_looping = (
+            self.recent_restarts >= _CRASH_LOOP_RESTARTS and moment.now - self.restarted_at < QUIET_SECONDS
+        )
+        holds = {
+            "failed": self.failure,
+            "blocked": self.ended_at is None and self.start_failure,
+            "unschedulable": outcome == "pending" and self.is_unschedulable,
+            "restarted": self.container_restarts or (record and record.restarts),
+            "crash_looping": outcome == "running" and is_looping,
+        }
+        return fields + [field for field, is_so in holds.items() if is_so]
 
-    def take(self, record: DeliveryRecord) -> bool:
+    def take(self, record: DeliveryRecord, now: float) -> bool:
         """Keep the record if it is news. A termination message is a shortened copy of the last check-in."""
         if self.record and (record.updated_at, record.final) <= (self.record.updated_at, self.record.final):
             return False
+        previous, self.start_failure = self.record, None
+        if previous and not record.sinks:  # Process 1 wrote it, and knows only of the restarts.
+            record = replace(
+                previous,
+                updated_at=record.updated_at,
+                restarts=record.restarts,
+                last_restart=record.last_restart,
+            )
         self.record = arithmetic.bounded(record, arithmetic.IN_STATUS)
+        # The first record that a new controller hears of an old pod may tell of restarts long ago.
+        is_dated = previous or now - (self.agent_started_at or now) < QUIET_SECONDS
+        if is_dated and (new := self.record.restarts - (previous.restarts if previous else 0)) > 0:
+            is_same_spell = now - self.restarted_at < QUIET_SECONDS
+            self.recent_restarts, self.restarted_at = new + self.recent_restarts * is_same_spell, now
         return True
 
     def follow(self, body: Body, now: float) -> None:
         """Take in what the kubelet says."""
         status = body.get("status", {})
-        for state in _states(status.get("initContainerStatuses"), names.AGENT_CONTAINER):
-            if "running" in state or "terminated" in state:
-                started = (state.get("running") or state.get("terminated") or {}).get("startedAt")
-                # The kubelet also marks a container that it never ran as terminated, with no start.
-                self.agent_started_at = self.agent_started_at or (seconds(started) if started else None)
         trainer = self.settings.container if self.settings else ""
-        for state in _states(status.get("containerStatuses"), trainer):
+        self._follow_start(body, trainer)
+        for state in kubelet.states(status.get("containerStatuses"), trainer):
             ended = state.get("terminated", {})
             if self.crash is None and ended.get("exitCode") and ended.get("finishedAt"):
                 self.crash = Exit(seconds(ended["finishedAt"]), ended["exitCode"], ended.get("reason", ""))
-        if self.ended_at is None and has_ended(body):
+        if self.ended_at is None and kubelet.has_ended(body):
             ends = (
                 each.get("state", {}).get("terminated", {}) for each in status.get("containerStatuses", [])
             )
             self.ended_at = max(
                 (seconds(end["finishedAt"]) for end in ends if end.get("finishedAt")), default=now
             )
-            self.agent_ended_first = _agent_ended_first(status, trainer)
+            self.agent_ended_first = kubelet.agent_ended_first(status, trainer)
+
+    def _follow_start(self, body: Body, trainer: str) -> None:
+        status = body.get("status", {})
+        # The first cause is kept, since the kubelet alternates between it and "backing off".
+        if self.record is None and (failure := kubelet.start_failure(body)):
+            self.start_failure = self.start_failure or failure
+        elif kubelet.is_agent_running(status):
+            self.start_failure = None
+        if self.start_failure and not kubelet.start_time(status.get("containerStatuses"), trainer):
+            self.agent_started_at = None  # A container that cannot run may be seen running for a moment.
+        elif self.agent_started_at is None:
+            self.agent_started_at = kubelet.start_time(
+                status.get("initContainerStatuses"), names.AGENT_CONTAINER
+            )
+        self.container_restarts = kubelet.agent_container_restarts(status)
+        added = self.admission and (self.admission.added_millicores or self.admission.added_memory_bytes)
+        self.is_unschedulable = bool(added) and kubelet.is_unschedulable(status)
 
 
 def read_pod(body: Body) -> Pod:
@@ -161,21 +201,6 @@ def read_pod(body: Body) -> Pod:
     )
 
 
-def termination_records(body: Body) -> list[DeliveryRecord]:
-    """The records in the agent's termination messages."""
-    states = _states(body.get("status", {}).get("initContainerStatuses"), names.AGENT_CONTAINER)
-    records = (_record(state.get("terminated", {}).get("message", "")) for state in states)
-    return [record for record in records if record]
-
-
-def has_ended(body: Body) -> bool:
-    return body.get("status", {}).get("phase") in ("Succeeded", "Failed")
-
-
-def seconds(timestamp: str) -> float:
-    return datetime.fromisoformat(timestamp).timestamp()
-
-
 def _settings(body: Body) -> Settings | None:
     """While the webhook is down a pod can bring any settings. Unusable ones count as none."""
     if (settings := settings_of(body)) is None:
@@ -188,31 +213,3 @@ def _settings(body: Body) -> Settings | None:
     except ValueError:
         return None
     return replace(settings, identity=identity, controller=None)  # The controller's CA is most of the size.
-
-
-def _states(statuses: list[Body] | None, container: str) -> list[Body]:
-    """A container's previous state and its present one."""
-    named = (each for each in statuses or () if each["name"] == container)
-    return [each.get(key, {}) for each in named for key in ("lastState", "state")]
-
-
-def _agent_ended_first(status: Body, trainer: str) -> bool:
-    """The kubelet does not restart a sidecar once the trainer has ended, as it may during a back-off."""
-    agent_end = _last_end(status.get("initContainerStatuses"), names.AGENT_CONTAINER)
-    trainer_end = _last_end(status.get("containerStatuses"), trainer)
-    # When the grace period runs out both are ended at once, and a large trainer takes longer to die.
-    if not (agent_end and trainer_end) or trainer_end.get("exitCode") == _KILLED:
-        return False
-    return seconds(agent_end["finishedAt"]) < seconds(trainer_end["finishedAt"])
-
-
-def _last_end(statuses: list[Body] | None, container: str) -> Body | None:
-    ends = (state.get("terminated", {}) for state in reversed(_states(statuses, container)))
-    return next((end for end in ends if end.get("finishedAt")), None)
-
-
-def _record(text: str) -> DeliveryRecord | None:
-    try:
-        return msgspec.json.decode(text, type=DeliveryRecord)
-    except (msgspec.DecodeError, RecursionError):  # The agent was killed before it could write a record.
-        return None

@@ -19,7 +19,7 @@ from runtelemetry.contract import arithmetic
 from runtelemetry.contract.arithmetic import IN_STATUS, Sinks
 from runtelemetry.contract.record import NOTHING_WRITTEN, SinkRecord
 from runtelemetry.contract.settings import Identity, Settings, Storage
-from runtelemetry.controller.runs.diagnosis import diagnose
+from runtelemetry.controller.runs.diagnosis import diagnose, restart_notes
 from runtelemetry.controller.runs.pods import FIRST_CHECK_IN_SECONDS, Moment, Pod
 from runtelemetry.stores import layout
 
@@ -86,6 +86,7 @@ class Run:
             vanished=missing["vanished"] + unfinished,
             wrote_nothing=missing["wrote_nothing"],
             failed=missing["failed"],
+            restarted=missing["restarted"],
         )
         whole = _from_status(stored.sinks)
         if not survivors:
@@ -106,11 +107,11 @@ class Run:
         present = [pod for pod in pods if pod.deleted_at is None]
         counts = PodCounts(**(gone_counts + count(present, moment)))
         sinks = _to_status(_with_present_health([*(pod.sinks for pod in present), gone_sinks], present))
-        state, message = diagnose(counts, sinks, _watched_paths(pods))
+        state, message = diagnose(counts, sinks, pods)
         last = self._last
         notes = [note for pod in pods if pod.record for note in pod.record.notes]
         # Whether nothing was written is a matter for the whole run, which `diagnose` speaks of.
-        notes = [note for note in notes if not note.startswith(NOTHING_WRITTEN)]
+        notes = [*restart_notes(pods), *(note for note in notes if not note.startswith(NOTHING_WRITTEN))]
         has_ended = not (counts.pending or counts.running)
         created = [whole_second(pod.created_at) for pod in pods]
         created += [last.started_at, last.last_pod_created_at] if last else []
@@ -195,10 +196,6 @@ def _with_present_health(parts: list[Sinks], present: list[Pod]) -> Sinks:
 
 def whole_second(seconds: float) -> datetime:
     return datetime.fromtimestamp(int(seconds), UTC)
-
-
-def _watched_paths(pods: list[Pod]) -> tuple[str, ...]:
-    return next((pod.settings.paths for pod in pods if pod.settings), ())
 
 
 def _describe(pod: Pod) -> dict[str, Any]:

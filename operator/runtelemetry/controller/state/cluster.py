@@ -8,9 +8,11 @@ from typing import NamedTuple
 from runtelemetry.api.policy import ClusterTelemetryPolicy, Quota
 from runtelemetry.api.resource import RunTelemetry
 from runtelemetry.api.values import quantity
+from runtelemetry.contract.admission import Pause
 from runtelemetry.contract.checkin import LiveLimits
 from runtelemetry.contract.record import DeliveryRecord
-from runtelemetry.controller.runs.pods import Body, Moment, Pod, read_pod, termination_records
+from runtelemetry.controller.runs.kubelet import Body, termination_records
+from runtelemetry.controller.runs.pods import Moment, Pod, read_pod
 from runtelemetry.controller.runs.run import Run
 from runtelemetry.controller.state.resources import Key, Tracked, key_of
 from runtelemetry.policy import scope
@@ -45,6 +47,7 @@ class Cluster:
         self.namespace_labels: dict[str, dict[str, str]] = {}
         self.policies: list[ClusterTelemetryPolicy] = []
         self.allocator = Allocator()
+        self.pauses: dict[str, Pause] = {}  # by namespace
         self.on_new_pod: Callable[[Pod], None] = lambda pod: None
         self.on_record: Callable[[Pod, DeliveryRecord | None], None] = lambda pod, previous: None
         self._deleted: deque[Pod] = deque()
@@ -79,11 +82,11 @@ class Cluster:
 
     def see_pod(self, body: Body) -> Pod:
         pod = self.pods.get(body["metadata"]["uid"]) or self._add(read_pod(body))
-        before = pod.outcome, pod.crash
+        before = _state(pod)
         pod.follow(body, self._clock())
         for record in termination_records(body):
             self._take(pod, record)
-        if (pod.outcome, pod.crash) != before:
+        if _state(pod) != before:
             self._mark_urgent(pod)
         if pod.ended_at is not None:
             self.allocator.release(pod.uid)
@@ -167,7 +170,7 @@ class Cluster:
 
     def _take(self, pod: Pod, record: DeliveryRecord) -> None:
         previous = pod.record
-        if not pod.take(record):
+        if not pod.take(record, self._clock()):
             return
         if _health(previous) != _health(record):
             self._mark_urgent(pod)
@@ -178,8 +181,14 @@ class Cluster:
             tracked.is_urgent = True
 
 
+def _state(pod: Pod) -> object:
+    """What the kubelet says of a pod that is worth a prompt write."""
+    return pod.outcome, pod.crash, pod.start_failure, pod.is_unschedulable, pod.container_restarts
+
+
 def _health(record: DeliveryRecord | None) -> object:
     """The part of a record that is worth a prompt write. Counters can wait."""
     if record is None:
         return None
-    return record.final, {name: (sink.state, bool(sink.dropped)) for name, sink in record.sinks.items()}
+    sinks = {name: (sink.state, bool(sink.dropped)) for name, sink in record.sinks.items()}
+    return record.final, record.restarts, sinks

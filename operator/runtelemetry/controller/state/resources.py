@@ -16,7 +16,8 @@ from runtelemetry.api.policy import ClusterTelemetryPolicy
 from runtelemetry.api.resource import RunTelemetry, Telemetry
 from runtelemetry.api.status import PolicyStatus, RunStatus, RunTelemetryStatus, Status
 from runtelemetry.contract.admission import Notice
-from runtelemetry.controller.runs.pods import Body, Pod
+from runtelemetry.controller.runs.kubelet import Body
+from runtelemetry.controller.runs.pods import Pod
 from runtelemetry.controller.runs.run import Run
 from runtelemetry.vertex.provisioning import Outcome, Progress
 

@@ -45,8 +45,9 @@ def injected(uninjected: Uninjected) -> Condition:
     if not uninjected.count:
         return condition("Injected", "True", "NoneMissed", "No pod is known to have missed injection.")
     message = (
-        f"No agent in {plural(uninjected.count, 'pod')}, such as {uninjected.pods[0]}: created while the"
-        " webhook was down, or before this applied. A pod cannot gain an agent, so create it again."
+        f"No agent in {plural(uninjected.count, 'pod')}, such as {uninjected.pods[0]}. Unless a notice"
+        " says why, it was created while the webhook was down, or before this applied."
+        " A pod cannot gain an agent, so create it again."
     )
     return condition("Injected", "False", "UninjectedPods", message)
 

@@ -22,6 +22,7 @@ from runtelemetry.api.status import (
 )
 from runtelemetry.contract import names
 from runtelemetry.contract.admission import Notice
+from runtelemetry.controller.runs.diagnosis import cannot_start
 from runtelemetry.controller.runs.pods import Moment, Pod
 from runtelemetry.controller.runs.run import count, whole_second
 from runtelemetry.controller.state.resources import Findings, Review, Tracked, run_key
@@ -154,7 +155,10 @@ def _findings(tracked: Tracked) -> Findings:
     seen = tracked.unlabelled
     findings = Findings(seen.affected, seen.uninjected.copy(), seen.notices.copy(), seen.examples.copy())
     for pod in _present(tracked):
-        notices = tracked.concerns(pod.resource, pod.admission.notices if pod.admission else ())
+        notices = list(pod.admission.notices if pod.admission else ())
+        if pod.start_failure:  # A pod that has failed like this is in no run.
+            notices.append(Notice("AgentCannotStart", cannot_start(pod.start_failure)))
+        notices = tracked.concerns(pod.resource, notices)
         findings.add(pod.full_name, notices, pod.is_uninjected and tracked.owns(pod))
     return findings
 
