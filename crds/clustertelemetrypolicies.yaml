@@ -595,7 +595,8 @@ spec:
                     type: array
                     description: Existing instances that vertex.tensorboard may name, as projects/P/locations/L/tensorboards/N.
                 type: object
-                description: Where data may go. A place must be allowed by every policy; an absent list allows all.
+                description: Where data may go. An address must be allowed by every policy; an absent list allows
+                  all.
               require:
                 description: Destinations that covered pods must have, and cannot turn off.
                 items:
@@ -714,6 +715,18 @@ spec:
                     type: integer
                   failed:
                     description: Pods whose trainer exited with an error.
+                    type: integer
+                  blocked:
+                    description: Unfinished pods in which one of our containers cannot start.
+                    type: integer
+                  unschedulable:
+                    description: Pending pods that fit on no node, and to whose requests we added.
+                    type: integer
+                  restarted:
+                    description: Pods whose agent has been restarted.
+                    type: integer
+                  crashLooping:
+                    description: Running pods whose agent is restarted again and again.
                     type: integer
                 type: object
               uninjected:
@@ -859,6 +872,18 @@ spec:
                         failed:
                           description: Pods whose trainer exited with an error.
                           type: integer
+                        blocked:
+                          description: Unfinished pods in which one of our containers cannot start.
+                          type: integer
+                        unschedulable:
+                          description: Pending pods that fit on no node, and to whose requests we added.
+                          type: integer
+                        restarted:
+                          description: Pods whose agent has been restarted.
+                          type: integer
+                        crashLooping:
+                          description: Running pods whose agent is restarted again and again.
+                          type: integer
                       type: object
                     sinks:
                       description: Delivery by sink.
@@ -882,11 +907,18 @@ spec:
                           lastStep:
                             type: integer
                             description: The highest step stored.
+                          writtenBytes:
+                            description: 'Bytes that trainers wrote: the sum of delivered, pending, skipped and
+                              dropped.'
+                            type: integer
+                          deliveredBytes:
+                            description: Of the written bytes, those that have arrived.
+                            type: integer
                           sentItems:
                             description: Records, files or entries delivered.
                             type: integer
                           sentBytes:
-                            description: Bytes delivered.
+                            description: Bytes sent, in the destination's own format.
                             type: integer
                           pendingItems:
                             description: Items that running pods have yet to deliver.
@@ -1033,6 +1065,18 @@ spec:
                             failed:
                               description: Pods whose trainer exited with an error.
                               type: integer
+                            blocked:
+                              description: Unfinished pods in which one of our containers cannot start.
+                              type: integer
+                            unschedulable:
+                              description: Pending pods that fit on no node, and to whose requests we added.
+                              type: integer
+                            restarted:
+                              description: Pods whose agent has been restarted.
+                              type: integer
+                            crashLooping:
+                              description: Running pods whose agent is restarted again and again.
+                              type: integer
                           type: object
                         sinks:
                           description: Their sums.
@@ -1056,11 +1100,18 @@ spec:
                               lastStep:
                                 type: integer
                                 description: The highest step stored.
+                              writtenBytes:
+                                description: 'Bytes that trainers wrote: the sum of delivered, pending, skipped
+                                  and dropped.'
+                                type: integer
+                              deliveredBytes:
+                                description: Of the written bytes, those that have arrived.
+                                type: integer
                               sentItems:
                                 description: Records, files or entries delivered.
                                 type: integer
                               sentBytes:
-                                description: Bytes delivered.
+                                description: Bytes sent, in the destination's own format.
                                 type: integer
                               pendingItems:
                                 description: Items that running pods have yet to deliver.

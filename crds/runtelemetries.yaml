@@ -493,6 +493,18 @@ spec:
                   failed:
                     description: Pods whose trainer exited with an error.
                     type: integer
+                  blocked:
+                    description: Unfinished pods in which one of our containers cannot start.
+                    type: integer
+                  unschedulable:
+                    description: Pending pods that fit on no node, and to whose requests we added.
+                    type: integer
+                  restarted:
+                    description: Pods whose agent has been restarted.
+                    type: integer
+                  crashLooping:
+                    description: Running pods whose agent is restarted again and again.
+                    type: integer
                 type: object
               uninjected:
                 description: Pods that should have an agent and have none.
@@ -637,6 +649,18 @@ spec:
                         failed:
                           description: Pods whose trainer exited with an error.
                           type: integer
+                        blocked:
+                          description: Unfinished pods in which one of our containers cannot start.
+                          type: integer
+                        unschedulable:
+                          description: Pending pods that fit on no node, and to whose requests we added.
+                          type: integer
+                        restarted:
+                          description: Pods whose agent has been restarted.
+                          type: integer
+                        crashLooping:
+                          description: Running pods whose agent is restarted again and again.
+                          type: integer
                       type: object
                     sinks:
                       description: Delivery by sink.
@@ -660,11 +684,18 @@ spec:
                           lastStep:
                             type: integer
                             description: The highest step stored.
+                          writtenBytes:
+                            description: 'Bytes that trainers wrote: the sum of delivered, pending, skipped and
+                              dropped.'
+                            type: integer
+                          deliveredBytes:
+                            description: Of the written bytes, those that have arrived.
+                            type: integer
                           sentItems:
                             description: Records, files or entries delivered.
                             type: integer
                           sentBytes:
-                            description: Bytes delivered.
+                            description: Bytes sent, in the destination's own format.
                             type: integer
                           pendingItems:
                             description: Items that running pods have yet to deliver.
@@ -811,6 +842,18 @@ spec:
                             failed:
                               description: Pods whose trainer exited with an error.
                               type: integer
+                            blocked:
+                              description: Unfinished pods in which one of our containers cannot start.
+                              type: integer
+                            unschedulable:
+                              description: Pending pods that fit on no node, and to whose requests we added.
+                              type: integer
+                            restarted:
+                              description: Pods whose agent has been restarted.
+                              type: integer
+                            crashLooping:
+                              description: Running pods whose agent is restarted again and again.
+                              type: integer
                           type: object
                         sinks:
                           description: Their sums.
@@ -834,11 +877,18 @@ spec:
                               lastStep:
                                 type: integer
                                 description: The highest step stored.
+                              writtenBytes:
+                                description: 'Bytes that trainers wrote: the sum of delivered, pending, skipped
+                                  and dropped.'
+                                type: integer
+                              deliveredBytes:
+                                description: Of the written bytes, those that have arrived.
+                                type: integer
                               sentItems:
                                 description: Records, files or entries delivered.
                                 type: integer
                               sentBytes:
-                                description: Bytes delivered.
+                                description: Bytes sent, in the destination's own format.
                                 type: integer
                               pendingItems:
                                 description: Items that running pods have yet to deliver.
