@@ -1,5 +1,6 @@
 """Child processes whose cost is measured, and the agent as one."""
 
+import json
 import os
 import re
 import signal
@@ -33,6 +34,10 @@ def leak(*_):
 
 signal.signal(signal.SIGUSR1, leak)
 """
+# In a pod, the keys of `credentialsSecret` become both variables and files.
+LEAKY_SECRET_PATCH = json.dumps(
+    {"stringData": {"sitecustomize.py": LEAK_ON_SIGUSR1, "PYTHONPATH": "/.runtelemetry/credentials"}}
+)
 
 
 @dataclass(frozen=True)

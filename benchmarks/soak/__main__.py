@@ -28,6 +28,7 @@ FIRST_HALF, SECOND_HALF = ("agent", "controller", "webhook", "store"), ("agent",
 TURN_SECONDS = (6, 14)  # uneven, so that kills fall at any moment of a flush
 SAMPLE_SECONDS = 4
 FULL_MINUTES = 30
+LATE_KILLS = 20
 
 
 class Soak:
@@ -52,8 +53,6 @@ class Soak:
                 for victim in victims:
                     self._take_turn(victim)
                 print(f"Killed so far: {dict(self._kills)}", flush=True)
-        # `ending_in_back_off` has the other case.
-        wait_for(lambda: rig.agents(KILLED), "the agent to be restarted", timeout=420)
         for job in (KILLED, SPARED):
             rig.end(job)
         yield Row(
@@ -81,9 +80,12 @@ class Soak:
             rig.store.kill()
             self._watch()
             rig.store.start()
+        elif victim == "agent":
+            rig.agents(KILLED)[0].end_child(signal.SIGKILL)
         else:
-            find = (lambda: rig.agents(KILLED)) if victim == "agent" else (lambda: rig.servers(victim))
-            for container in wait_for(find, f"the {victim} to be restarted", timeout=420):
+            for container in wait_for(
+                lambda: rig.servers(victim), f"the {victim} to be restarted", timeout=420
+            ):
                 container.send(signal.SIGKILL)
         self._kills[victim] += 1
         self._watch()
@@ -102,23 +104,28 @@ def require_success(rig: Rig, job: str) -> None:
         sys.exit(f"The Job {job} failed.\n{rig.team.describe()}")
 
 
-def ending_in_back_off(rig: Rig, number: signal.Signals) -> Row:
-    """The kubelet does not restart a sidecar once the trainer has ended, so nobody sends the last data."""
+def ending_in_a_crash_loop(rig: Rig, number: signal.Signals) -> Row:
+    """The agent leaks up to its limit, is ended again and again, and is down when the trainer ends."""
     job = f"late-{number.name.lower()}"
     rig.start(job)
-    rig.drive_into_back_off(job, number)
-    time.sleep(1)  # for the trainer to write more
-    rig.end(job)
+    (container,) = rig.agents(job)
+    container.end_child(signal.SIGUSR1)
+    for _ in range(LATE_KILLS):
+        container.end_child(number)
+    with container.without_child():
+        time.sleep(1)  # The trainer writes more meanwhile.
+        rig.end(job)
+        wait_for(container.is_told_to_end, "the kubelet's SIGTERM")
     require_success(rig, job)
     short = sum(not row.met for row in rig.audit(job).deliveries())
     run = ended_run(rig.team, job)
     return Row(
-        f"A trainer that ends while its agent is in back-off after {number.name}",
+        f"A trainer that ends while its agent is down, after a leak and {LATE_KILLS} times {number.name}",
         short,
         "destinations short",
-        target="the Job succeeds, and status admits any loss",
-        met=run["state"] == ("Incomplete" if short else "Complete"),
-        note=f"{run['state']}. {run.get('message', '')}",
+        target="none, and the Job succeeds with no restart",
+        met=not short and run["state"] == "Complete",
+        note=" ".join([f"{run['state']}.", run["message"], *run["notes"]]),
     )
 
 
@@ -129,7 +136,7 @@ def main() -> int:
     print("Starting a throwaway node", flush=True)
     with running_node() as node, running_rig(node, install_release(node)) as rig:
         rows = list(Soak(rig).rows(minutes))
-        rows += [ending_in_back_off(rig, number) for number in (signal.SIGKILL, signal.SIGTERM)]
+        rows += [ending_in_a_crash_loop(rig, number) for number in (signal.SIGKILL, signal.SIGTERM)]
         passed = all(row.met is not False for row in rows)
         if not passed:
             print(rig.team.describe())

@@ -13,12 +13,12 @@ from tensorboard.util.tensor_util import make_ndarray
 
 from benchmarks.harness import Row
 from benchmarks.soak import trainer
-from benchmarks.soak.containers import statuses
 from dev.node.team import TRAINER, Team, agent_ending
 from dev.processes import wait_for
 from runtelemetry.contract.record import DeliveryRecord
 from runtelemetry.policy.destinations import DESTINATIONS
 from runtelemetry.stores import layout
+from testkit.containers import statuses
 from testkit.fakes.cloud_logging import FakeCloudLogging, payload_of
 from testkit.fakes.vertex import FakeVertex
 

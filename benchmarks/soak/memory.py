@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from benchmarks.harness import Row
-from benchmarks.soak.containers import Container
+from testkit.containers import Container
 
 MOST_GROWTH_MIB = 2
 

@@ -1,7 +1,5 @@
 """The node with its destinations, and the means to start, watch and kill what runs there."""
 
-import signal
-import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,15 +10,16 @@ import yaml
 
 from benchmarks.soak import trainer
 from benchmarks.soak.audit import Audit
-from benchmarks.soak.containers import Container, running
 from dev.minio import running_minio
 from dev.node import ADDRESS, MINIO_PORT, Node
 from dev.node.release import GOOGLE_PROJECT, LOGGING_ADDRESS, NAMESPACE, VERTEX_ADDRESS, Release
-from dev.node.team import RESOURCE, TRAINER, Team, is_injected
+from dev.node.team import RESOURCE, SECRET, TRAINER, Team, is_injected
 from dev.processes import wait_for
 from runtelemetry.contract import names
+from testkit.containers import Container, running
 from testkit.fakes.cloud_logging import FakeCloudLogging
 from testkit.fakes.vertex import REGION, FakeVertex
+from testkit.processes import LEAKY_SECRET_PATCH
 
 _SOURCE = Path(trainer.__file__).read_text()
 _ADMISSIONS_AT_ONCE = 10
@@ -53,10 +52,12 @@ class Rig:
             console={"logInterval": 100},
         )
         team.apply(every_sink)
+        team.kubectl("patch", "secret", SECRET, "--patch", LEAKY_SECRET_PATCH)
 
     def start(self, *jobs: str) -> None:
         command = {"command": ["python", "-c", _SOURCE]}
-        self.team.apply(*(self.team.job(job, container=command) for job in jobs))
+        strict = {"restartPolicy": "OnFailure"}  # One restart of any container then fails the Job.
+        self.team.apply(*(self.team.job(job, container=command, pod=strict) for job in jobs))
         for job in jobs:
             wait_for(lambda job=job: self._has_delivered(job), f"{job} to deliver", timeout=300)
 
@@ -81,14 +82,6 @@ class Rig:
     def servers(self, name: str) -> list[Container]:
         """Of "webhook" or "controller"."""
         return running(self.node, self.team.cluster.get("pods", f"--namespace={NAMESPACE}")["items"], name)
-
-    def drive_into_back_off(self, job: str, number: signal.Signals) -> None:
-        """The kubelet restarts a container at once the first time, and after 10 s the second."""
-        for _ in range(2):
-            (agent,) = wait_for(lambda: self.agents(job), f"the agent of {job}")
-            time.sleep(3)
-            agent.send(number)
-            wait_for(lambda agent=agent: not agent.rss_mib(), "the agent to end")
 
     def admit_pods(self) -> None:
         """Work for the webhook. With it or without it, no pod may be refused."""
