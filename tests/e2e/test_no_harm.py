@@ -65,12 +65,15 @@ def test_a_job_that_counts_restarts_completes_with_all_its_data_while_its_agent_
 
 
 def test_an_agent_that_can_never_run_fails_no_job_and_status_gives_the_cause(team):
-    starved = team.resource(agent={"resources": {"limits": {"memory": "12Mi"}}})
-    job = team.job("starved", container=shell("sleep 1"), pod={"restartPolicy": "OnFailure"})
-    team.apply(starved, job)
+    starved = team.resource(agent={"resources": {"limits": {"memory": "24Mi"}}})
+    team.apply(starved, team.job("starved", container=shell(PAUSE), pod={"restartPolicy": "OnFailure"}))
+    run = run_when(team, "starved", lambda run: run["pods"]["crashLooping"])
+    assert (run["state"], run["sinks"], "ran out of memory" in run["message"]) == ("Degraded", [], True)
+    team.resume("starved", "a")
     assert team.outcome("starved") == "Complete"
     run = ended_run(team, "starved")
     assert (run["state"], "ran out of memory" in run["message"]) == ("Incomplete", True)
+    assert final_record(team.pods("starved")[0])["restarts"] > 10
 
 
 def starts_whole_and_injected(team, name, ranks, resources):

@@ -65,7 +65,7 @@ class Metrics(Collector):
 
     def count_record(self, pod: Pod, previous: DeliveryRecord | None) -> None:
         assert pod.record
-        if previous is None and (pod.agent_started_at or pod.record.started_at) < int(
+        if not (previous and previous.sinks) and (pod.agent_started_at or pod.record.started_at) < int(
             self._cluster.started_at
         ):
             return  # An earlier controller counted most of this record, so it is only the baseline.

@@ -108,7 +108,8 @@ def test_other_signals_leave_process_1_alone(container):
 def test_only_a_crash_loop_pauses_and_the_last_flush_does_not_wait_for_that(container):
     with container.start(STAND_IN + LONG_PAUSES, GOOD_FROM="11") as init:
         container.await_log("That is restart 11.")
-        assert init.agent_pid() is None
+        wait_for(lambda: init.agent_pid() is None, "the pause")
+        assert "life 11" not in container.log
         assert init.stop().exit_code == 0
     assert container.log.endswith("life 11: it raised KeyError\nflushed\n")
 

@@ -43,11 +43,11 @@ def test_an_image_that_cannot_be_pulled_is_named_and_pauses_injection_until_it_s
 @pytest.mark.parametrize(("code", "reason"), [(128, "StartError"), (255, "Error")])
 def test_a_pause_outlasts_its_pod_and_then_runs_out(world, is_deleted, code, reason):
     pod = world.create(exited(code, reason, world.now))
+    if is_deleted:
+        world.delete(pod)
     status = world.status()
     assert (status.runs, [notice.reason for notice in status.notices]) == ([], ["AgentCannotStart"])
     assert paused(world) == {"research": "StartError"}
-    if is_deleted:
-        world.delete(pod)
     world.wait(PAUSE_SECONDS - 1)
     assert paused(world)
     world.wait(2)

@@ -42,9 +42,13 @@ _libc = ctypes.CDLL(None)
 
 
 class Init:
-    def __init__(self, serve: Serve) -> None:
-        """`serve` is the agent's life. It is given a function that returns when the last flush is due."""
-        self._serve = serve
+    def __init__(self, serve: Serve, check_in: Callable[[], None]) -> None:
+        """Both functions run in a child.
+
+        `serve` is the agent's life, and is given a function that returns when the last flush is due.
+        `check_in` tells the controller of a crash loop, in which no agent may live long enough to do so.
+        """
+        self._serve, self._check_in = serve, check_in
         self._ceiling = _memory_ceiling()
         self._is_ending = False
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it came ignored, no child could be waited for.
@@ -53,38 +57,33 @@ class Init:
         self._error_reader, self._error_writer = os.pipe()
         os.set_blocking(self._error_reader, False)
 
-    def run(self) -> None:
-        """Return once the container has been told to end, and a last flush has run or cannot."""
+    def run(self) -> bool:
+        """Return once the container has been told to end, with whether a last flush has run."""
         restarts = short_lives = failed_flushes = 0
-        while True:
+        while failed_flushes < _LAST_FLUSH_TRIES:
             born = time.monotonic()
-            cause = self._one_life()
+            cause = self._in_child(lambda: self._serve(lambda: select.select([self._end_reader], [], [])))
             if self._is_ending and cause is None:
-                return
+                return True
             restarts += 1
             cause = cause or "it exited early"
-            os.environ[names.RESTARTS_VARIABLE], os.environ[names.LAST_RESTART_VARIABLE] = (
-                str(restarts),
-                cause,
-            )
+            os.environ.update({names.RESTARTS_VARIABLE: str(restarts), names.LAST_RESTART_VARIABLE: cause})
             _log(f"The agent ended because {cause}. That is restart {restarts}.")
             failed_flushes += self._is_ending
-            if failed_flushes == _LAST_FLUSH_TRIES:
-                _leave_record(restarts, cause)
-                return
             short_lives = short_lives + 1 if time.monotonic() - born < _SHORT_LIFE_SECONDS else 0
-            if short_lives > _RESTARTS_AT_ONCE:
+            if short_lives > _RESTARTS_AT_ONCE and not self._is_ending:
                 self._pause(_CRASH_LOOP.pause(short_lives - _RESTARTS_AT_ONCE))
+        return False
 
-    def _one_life(self) -> str | None:
-        """Start an agent and wait for its end. Returns the cause, or None if it finished its work."""
+    def _in_child(self, task: Callable[[], None], outlives_end: bool = True) -> str | None:
+        """Run a task in a child, within the memory ceiling. Returns what ended it, or None if it finished."""
         parent = os.getpid()
         try:
             child = os.fork()
         except OSError as error:
             return f"it could not be started ({error.strerror})"
         if child == 0:
-            self._be_the_agent(parent)
+            self._be_the_child(task, parent)
         alarm, cause = _CpuAlarm(child), None
         while (code := _reap(child)) is None:
             if self._ceiling is not None and cause is None:
@@ -94,13 +93,16 @@ class Init:
                 else:
                     os.kill(child, signal.SIGKILL)
                     cause = f"it ran out of memory at {used >> 20} MiB (raise agent.resources.limits.memory)"
-            if self._take(signal.sigwaitinfo(signal.valid_signals())):
-                os.kill(child, signal.SIGTERM)
+            is_for_child = self._take(signal.sigwaitinfo(signal.valid_signals()))
+            if is_for_child or (self._is_ending and not outlives_end):
+                os.kill(child, signal.SIGKILL if self._is_ending else signal.SIGTERM)
         alarm.close()
-        return cause or self._cause_of(code)
+        ending = self._cause_of(code)
+        return cause or ending
 
     def _pause(self, seconds: float) -> None:
         until = time.monotonic() + seconds
+        self._in_child(self._check_in, outlives_end=False)
         while not self._is_ending and (left := until - time.monotonic()) > 0:
             if received := signal.sigtimedwait(_ENDING, left):
                 self._take(received)
@@ -123,7 +125,7 @@ class Init:
             return f"it got signal {-code} ({signal.strsignal(-code)})"
         return f"it exited with code {code}" if code else None
 
-    def _be_the_agent(self, parent: int) -> NoReturn:
+    def _be_the_child(self, task: Callable[[], None], parent: int) -> NoReturn:
         code = 1
         try:
             # Outside a container, nothing else would end the agent when this process is killed.
@@ -134,7 +136,7 @@ class Init:
                 for number in _ENDING:
                     signal.signal(number, signal.SIG_DFL)
                 signal.pthread_sigmask(signal.SIG_SETMASK, ())
-                self._serve(lambda: select.select([self._end_reader], [], []))
+                task()
                 code = 0
         except BaseException as error:
             # Only the class goes to status, since an error's text may hold a secret.
@@ -202,17 +204,3 @@ def _log(message: str) -> None:
     line = {"time": now, "severity": "WARNING", "logger": __name__, "message": message}
     with suppress(OSError):
         os.write(2, msgspec.json.encode(line) + b"\n")
-
-
-def _leave_record(restarts: int, cause: str) -> None:
-    """Tell status why there was no last flush, unless an agent got far enough to leave its own record."""
-    from runtelemetry.contract.record import RECORD_VERSION, DeliveryRecord
-    from runtelemetry.contract.settings import Identity
-
-    now = time.time()
-    record = DeliveryRecord(
-        RECORD_VERSION, Identity("", ""), now, now, {}, restarts=restarts, last_restart=cause
-    )
-    with suppress(OSError), Path(names.TERMINATION_LOG).open("r+b") as file:
-        if not file.read(1):
-            file.write(msgspec.json.encode(record))

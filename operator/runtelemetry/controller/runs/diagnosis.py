@@ -71,7 +71,7 @@ def cannot_start(failure: StartFailure) -> str:
 
 
 def restart_notes(known: Sequence[Pod]) -> Iterator[str]:
-    if pod := next((pod for pod in known if pod.container_restarts), None):
+    if pod := next((pod for pod in known if pod.container_restarts and not pod.start_failure), None):
         yield (
             f"The container {names.AGENT_CONTAINER} of {pod.name} was killed and restarted."
             " With restartPolicy OnFailure, the job's controller counts that as a failure."

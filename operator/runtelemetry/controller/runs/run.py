@@ -111,7 +111,8 @@ class Run:
         last = self._last
         notes = [note for pod in pods if pod.record for note in pod.record.notes]
         # Whether nothing was written is a matter for the whole run, which `diagnose` speaks of.
-        notes = [*restart_notes(pods), *(note for note in notes if not note.startswith(NOTHING_WRITTEN))]
+        notes = [note for note in notes if not note.startswith(NOTHING_WRITTEN)]
+        notes[:0] = (note for note in restart_notes(pods) if note not in message)
         has_ended = not (counts.pending or counts.running)
         created = [whole_second(pod.created_at) for pod in pods]
         created += [last.started_at, last.last_pod_created_at] if last else []

@@ -154,7 +154,8 @@ def _present(tracked: Tracked) -> list[Pod]:
 def _findings(tracked: Tracked) -> Findings:
     seen = tracked.unlabelled
     findings = Findings(seen.affected, seen.uninjected.copy(), seen.notices.copy(), seen.examples.copy())
-    for pod in _present(tracked):
+    # A Job may delete a pod that cannot start at once, and its owner must still hear why.
+    for pod in (pod for pod in tracked.pods.values() if pod.deleted_at is None or pod.start_failure):
         notices = list(pod.admission.notices if pod.admission else ())
         if pod.start_failure:  # A pod that has failed like this is in no run.
             notices.append(Notice("AgentCannotStart", cannot_start(pod.start_failure)))
