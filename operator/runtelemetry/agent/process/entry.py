@@ -20,7 +20,7 @@ def main() -> NoReturn:
     try:
         from runtelemetry.agent.process.init import Init
 
-        if not Init(_serve, _check_in_restarts).run():
+        if not Init(_serve, _check_in_restarts).supervise():
             _leave_restarts()
     except BaseException:
         import traceback

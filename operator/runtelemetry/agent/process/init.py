@@ -8,6 +8,7 @@ This process has one thread, and takes every signal from `sigwaitinfo`. Its call
 """
 
 import ctypes
+import gc
 import os
 import select
 import signal
@@ -18,13 +19,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-import msgspec
-
 from runtelemetry.backoff import Backoff
-from runtelemetry.contract import names
-from runtelemetry.contract.admission import MEMORY_ALLOWANCE_VARIABLE, MEMORY_LIMIT_VARIABLE
 
 Serve = Callable[[Callable[[], object]], None]
+
+# `contract` has these names too, but importing it would add 5 MiB to every pod. Tests keep the two equal.
+_RESTARTS, _LAST_RESTART = "RUNTELEMETRY_RESTARTS", "RUNTELEMETRY_LAST_RESTART"
+_MEMORY_ALLOWANCE, _MEMORY_LIMIT = "RUNTELEMETRY_MEMORY_ALLOWANCE", "RUNTELEMETRY_MEMORY_LIMIT"
 
 _ENDING = {signal.SIGTERM, signal.SIGINT}
 # A crash loop is more than this many short lives in a row. Only then does a restart wait.
@@ -57,7 +58,7 @@ class Init:
         self._error_reader, self._error_writer = os.pipe()
         os.set_blocking(self._error_reader, False)
 
-    def run(self) -> bool:
+    def supervise(self) -> bool:
         """Return once the container has been told to end, with whether a last flush has run."""
         restarts = short_lives = failed_flushes = 0
         while failed_flushes < _LAST_FLUSH_TRIES:
@@ -67,7 +68,7 @@ class Init:
                 return True
             restarts += 1
             cause = cause or "it exited early"
-            os.environ.update({names.RESTARTS_VARIABLE: str(restarts), names.LAST_RESTART_VARIABLE: cause})
+            os.environ.update({_RESTARTS: str(restarts), _LAST_RESTART: cause})
             _log(f"The agent ended because {cause}. That is restart {restarts}.")
             failed_flushes += self._is_ending
             short_lives = short_lives + 1 if time.monotonic() - born < _SHORT_LIFE_SECONDS else 0
@@ -78,6 +79,7 @@ class Init:
     def _in_child(self, task: Callable[[], None], outlives_end: bool = True) -> str | None:
         """Run a task in a child, within the memory ceiling. Returns what ended it, or None if it finished."""
         parent = os.getpid()
+        gc.freeze()  # The child's collector would otherwise write to, and so copy, the pages that we share.
         try:
             child = os.fork()
         except OSError as error:
@@ -182,9 +184,9 @@ def _reap(child: int) -> int | None:
 def _memory_ceiling() -> float | None:
     """How many private bytes the agent may have. None outside a pod, where nothing limits it."""
     ceilings: list[float] = []
-    if allowance := os.environ.get(MEMORY_ALLOWANCE_VARIABLE):
+    if allowance := os.environ.get(_MEMORY_ALLOWANCE):
         ceilings.append(int(allowance))
-    if limit := int(os.environ.get(MEMORY_LIMIT_VARIABLE) or 0):
+    if limit := int(os.environ.get(_MEMORY_LIMIT) or 0):
         ceilings.append(limit * _USABLE_PART - _private_bytes(os.getpid()))
     return min(ceilings, default=None)
 
@@ -200,7 +202,9 @@ def _private_bytes(pid: int) -> int:
 
 def _log(message: str) -> None:
     """A line in the format of `logs`, whose imports would stay in this process for good."""
+    import json
+
     now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     line = {"time": now, "severity": "WARNING", "logger": __name__, "message": message}
     with suppress(OSError):
-        os.write(2, msgspec.json.encode(line) + b"\n")
+        os.write(2, f"{json.dumps(line)}\n".encode())
