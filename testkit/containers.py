@@ -42,19 +42,22 @@ class Container:
     def send(self, number: signal.Signals) -> None:
         _send(self._process, number)
 
-    def end_child(self, number: signal.Signals) -> None:
-        """Signal the first process's child, and wait until it has ended."""
+    def end_agent(self, number: signal.Signals) -> None:
+        """Signal the agent once it is at work, and wait until it has ended."""
 
-        def signalled() -> Path:
+        def signalled() -> Path | None:
             child = self._process.with_name(str(children(self._process)[0]))
+            # An agent that is still starting has one thread, and so has the child that only checks in.
+            if len(list((child / "task").iterdir())) == 1:
+                return None
             _send(child, number)
             return child
 
-        child = wait_for(signalled, "a child", ignoring=(IndexError, FileNotFoundError, ProcessLookupError))
+        child = wait_for(signalled, "an agent", ignoring=(IndexError, FileNotFoundError, ProcessLookupError))
         wait_for(lambda: not child.exists(), "the child to end")
 
     @contextmanager
-    def without_child(self) -> Iterator[None]:
+    def without_agent(self) -> Iterator[None]:
         """Kill the child, and keep the first process from starting another meanwhile."""
         self.send(signal.SIGSTOP)
         try:

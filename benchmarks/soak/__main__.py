@@ -81,7 +81,7 @@ class Soak:
             self._watch()
             rig.store.start()
         elif victim == "agent":
-            rig.agents(KILLED)[0].end_child(signal.SIGKILL)
+            rig.agents(KILLED)[0].end_agent(signal.SIGKILL)
         else:
             for container in wait_for(
                 lambda: rig.servers(victim), f"the {victim} to be restarted", timeout=420
@@ -109,10 +109,10 @@ def ending_in_a_crash_loop(rig: Rig, number: signal.Signals) -> Row:
     job = f"late-{number.name.lower()}"
     rig.start(job)
     (container,) = rig.agents(job)
-    container.end_child(signal.SIGUSR1)
+    container.end_agent(signal.SIGUSR1)
     for _ in range(LATE_KILLS):
-        container.end_child(number)
-    with container.without_child():
+        container.end_agent(number)
+    with container.without_agent():
         time.sleep(1)  # The trainer writes more meanwhile.
         rig.end(job)
         wait_for(container.is_told_to_end, "the kubelet's SIGTERM")

@@ -37,21 +37,21 @@ def test_a_job_that_counts_restarts_completes_with_all_its_data_while_its_agent_
     (container,) = wait_for(lambda: running(node, team.pods("steady"), names.AGENT_CONTAINER), "the agent")
     run_when(team, "steady", lambda run: run["sinks"])
 
-    container.end_child(signal.SIGUSR1)
+    container.end_agent(signal.SIGUSR1)
     log = team.logs(pod, names.AGENT_CONTAINER)
     assert "ran out of memory" in log
     assert 300 < int(log.rpartition("leaked up to ")[2].split()[0]) < 400
     from_inside = ("exec", pod["metadata"]["name"], "--container", names.AGENT_CONTAINER, "--")
     team.kubectl(*from_inside, "sh", "-c", "kill -TERM 1")
-    container.end_child(signal.SIGTERM)
-    container.end_child(signal.SIGKILL)
+    container.end_agent(signal.SIGTERM)
+    container.end_agent(signal.SIGKILL)
     run = run_when(team, "steady", lambda run: run["pods"]["crashLooping"])
     assert (run["state"], "signal 9" in run["message"]) == ("Degraded", True)
     for _ in range(KILLS - 1):
-        container.end_child(signal.SIGKILL)
+        container.end_agent(signal.SIGKILL)
 
     # A stopped process 1 starts no agent, so the trainer is sure to end while there is none.
-    with container.without_child():
+    with container.without_agent():
         team.resume("steady", "end")
         wait_for(container.is_told_to_end, "the kubelet's SIGTERM")
     assert team.outcome("steady") == "Complete"
