@@ -39,8 +39,10 @@ def failed_run(controller, cluster, minio, tmp_path_factory):
         settings = settings_of(cluster.get("pod", f"train-{rank}-a", "--namespace", namespace))
         where = settings.storage, settings.identity
         store = open_store(layout.store_url(*where), minio.endpoint)
-        store.put(layout.events_key(layout.pod_folder(*where), 0), next(folder.iterdir()).read_bytes())
-        store.put(layout.console_key(*where, "trainer", 0), f"step 4\n[bold]rank {rank}[/] died\n".encode())
+        store.put(layout.events_keys(layout.pod_folder(*where)).key(0), next(folder.iterdir()).read_bytes())
+        store.put(
+            layout.console_keys(*where, "trainer").key(0), f"step 4\n[bold]rank {rank}[/] died\n".encode()
+        )
         lost = (Omission("damaged", 1, 10, ("[red]x\x1b[2J",)),)
         record = pods.record(final=True, last_step=4, sent_bytes=2000, dropped=lost)
         controller.set_status(ranks[rank], pods.ended(record, code, at))
