@@ -65,7 +65,7 @@ class Metrics(Collector):
 
     def count_record(self, pod: Pod, previous: DeliveryRecord | None) -> None:
         assert pod.record
-        if previous is None and (pod.agent_started_at or pod.record.started_at) < int(
+        if not (previous and previous.sinks) and (pod.agent_started_at or pod.record.started_at) < int(
             self._cluster.started_at
         ):
             return  # An earlier controller counted most of this record, so it is only the baseline.
@@ -104,6 +104,12 @@ class Metrics(Collector):
         yield _gauge("resources", "Our two kinds, by their Ready condition.", ("kind", "ready"), objects)
         yield _gauge(
             "uninjected_pods", "Pods that missed injection, by what covers them.", ("kind",), uninjected
+        )
+        paused: dict[tuple[str, ...], float] = {
+            (self._namespaces[name], pause.reason): 1 for name, pause in self._cluster.pauses.items()
+        }
+        yield _gauge(
+            "injection_paused", "1 where our image could not start.", ("run_namespace", "reason"), paused
         )
         lag = {labels: max(sink.lag_seconds for sink in group) for labels, group in sinks.items()}
         yield _gauge("lag_seconds", "How long the oldest pending data has waited.", _SINK_LABELS, lag)
