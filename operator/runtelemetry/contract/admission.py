@@ -6,13 +6,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from runtelemetry.contract import Wire
+from runtelemetry.contract.wire import Wire
 
 ConsoleMethod = Literal["Off", "Relay", "Hints"]
-
-# Process 1 of the agent's container keeps the agent's memory within these two, which are in bytes.
-MEMORY_ALLOWANCE_VARIABLE = "RUNTELEMETRY_MEMORY_ALLOWANCE"  # It holds in a container with no limit too.
-MEMORY_LIMIT_VARIABLE = "RUNTELEMETRY_MEMORY_LIMIT"  # The kubelet fills in the container's real limit.
 
 
 class Notice(Wire, frozen=True):

@@ -1,8 +1,8 @@
 """The agent's call to the controller: health goes up; quota, the instance and tighter limits come down."""
 
-from runtelemetry.contract import Wire
 from runtelemetry.contract.record import DeliveryRecord
 from runtelemetry.contract.settings import Interval
+from runtelemetry.contract.wire import Wire
 
 CHECK_IN_PATH = "/v1/check-in"
 CHECK_IN_SECONDS = 30

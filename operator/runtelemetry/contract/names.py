@@ -22,6 +22,9 @@ POD_UID_VARIABLE = "RUNTELEMETRY_POD_UID"
 # Process 1 of the agent's container sets these two for each agent that it starts again.
 RESTARTS_VARIABLE = "RUNTELEMETRY_RESTARTS"
 LAST_RESTART_VARIABLE = "RUNTELEMETRY_LAST_RESTART"
+# It keeps the agent's memory within these two, which are in bytes.
+MEMORY_ALLOWANCE_VARIABLE = "RUNTELEMETRY_MEMORY_ALLOWANCE"  # It holds in a container with no limit too.
+MEMORY_LIMIT_VARIABLE = "RUNTELEMETRY_MEMORY_LIMIT"  # The kubelet fills in the container's real limit.
 VERTEX_ENDPOINT_VARIABLE = "RUNTELEMETRY_VERTEX_ENDPOINT"
 LOGGING_ENDPOINT_VARIABLE = "RUNTELEMETRY_LOGGING_ENDPOINT"
 

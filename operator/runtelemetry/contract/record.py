@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from runtelemetry.contract import Wire
 from runtelemetry.contract.settings import Identity
+from runtelemetry.contract.wire import Wire
 
 RECORD_VERSION = 1
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import msgspec
 from msgspec.structs import replace
 
-from runtelemetry.contract import Wire, names
+from runtelemetry.contract import names
+from runtelemetry.contract.wire import Wire
 
 
 class Interval(Wire, frozen=True):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from runtelemetry.contract import names
-from runtelemetry.contract.admission import MEMORY_ALLOWANCE_VARIABLE, MEMORY_LIMIT_VARIABLE
+from runtelemetry.contract.names import MEMORY_ALLOWANCE_VARIABLE, MEMORY_LIMIT_VARIABLE
 from runtelemetry.contract.settings import Controller, Settings
 from runtelemetry.injection import parts, variables
 from runtelemetry.injection.pods import Json

@@ -12,7 +12,7 @@ from typing import Any
 
 import grpc
 
-from runtelemetry.contract import Wire
+from runtelemetry.contract.wire import Wire
 from runtelemetry.google_api import CredentialsError, describe, is_passing
 from runtelemetry.vertex import ids
 from runtelemetry.vertex.api import Api, pages

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from runtelemetry.contract import names
-from runtelemetry.contract.admission import MEMORY_ALLOWANCE_VARIABLE, MEMORY_LIMIT_VARIABLE
+from runtelemetry.contract.names import MEMORY_ALLOWANCE_VARIABLE, MEMORY_LIMIT_VARIABLE
 from runtelemetry.contract.settings import Identity, Settings, Storage
 from testkit import processes, wait_for
 from testkit.event_files import NAME, TensorBoard, header, point, write

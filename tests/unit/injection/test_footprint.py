@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from runtelemetry.contract.admission import MEMORY_ALLOWANCE_VARIABLE, Pause
+from runtelemetry.contract.admission import Pause
+from runtelemetry.contract.names import MEMORY_ALLOWANCE_VARIABLE
 from runtelemetry.injection import pods
 from runtelemetry.injection.amounts import Constraints
 from testkit.manifests import STORAGE, container, job, pod, policy, resource

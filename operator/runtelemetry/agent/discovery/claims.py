@@ -86,9 +86,8 @@ class Claims:
         self._ours: dict[str, _Ours] = {}
         self._theirs: dict[str, _Theirs] = {}
         self._hints: dict[str, Hint] = {}
-        self._won = context.state.table(
-            "claims/won", list[str]
-        )  # The keys of our claims, by the file's name.
+        # The keys of our claims, by the file's name.
+        self._won = context.state.table("claims/won", list[str])
         self._obsolete = [name for name, _ in self._won.items()]  # These may be gone by the first scan.
         self._scanned = False
         context.ledger.outstanding.append(self._outstanding)

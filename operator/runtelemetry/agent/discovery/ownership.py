@@ -7,9 +7,8 @@ from enum import Enum, auto
 from runtelemetry.agent.discovery.files import WatchedFile
 from runtelemetry.contract.settings import Identity
 
-_WRITER = re.compile(
-    r"tfevents\.\d+\.(?:\d+(?:e\d+)?\.(?=\D))?(.*)", re.DOTALL
-)  # The time may have a fraction.
+# The time may have a fraction.
+_WRITER = re.compile(r"tfevents\.\d+\.(?:\d+(?:e\d+)?\.(?=\D))?(.*)", re.DOTALL)
 
 
 class Hint(Enum):

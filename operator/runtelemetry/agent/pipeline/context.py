@@ -38,9 +38,8 @@ class Limits:
     roll_bytes: int = 32 * 2**20
     roll_writes: int = 60  # That makes 144 objects a day at the default flush interval.
     max_object_bytes: int = 256 * 2**20
-    kept_copies: int = (
-        30  # The next write adds a copy, and GCS keeps the tails too: 32 times the data in all.
-    )
+    # The next write adds a copy, and GCS keeps the tails too: 32 times the data in all.
+    kept_copies: int = 30
     metadata_bytes: int = 1900
 
 

@@ -40,9 +40,8 @@ class _Stuck(NamedTuple):
 class Follower:
     def __init__(self, context: Context, queue: FileQueue, source: Source) -> None:
         self._context, self._queue, self._source = context, queue, source
-        self.blocked: set[str] = (
-            set()
-        )  # These families wait at a hole, and their later files must not overtake.
+        # These families wait at a hole, and their later files must not overtake.
+        self.blocked: set[str] = set()
         self._stuck: dict[str, _Stuck] = {}
         self._checked: dict[str, int] = {}  # The inode that each large file had when it was read through.
         self._alike: dict[tuple[str, bytes], dict[str, Position]] = {}  # The key is a family and a head.

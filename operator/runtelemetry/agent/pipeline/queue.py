@@ -159,9 +159,8 @@ class FileQueue:
     def advance(self, entry: Entry, position: Position, stored_at: str = "") -> None:
         """The caller holds the state's lock, and books the bytes in between."""
         if position.offset > entry.position.offset:
-            entry.since = (
-                entry.changed_at
-            )  # A buffered writer always leaves a torn tail, and yet is not late.
+            # A buffered writer always leaves a torn tail, and yet is not late.
+            entry.since = entry.changed_at
         self._ledger.book(written=max(0, position.offset - entry.size))
         entry.size = max(entry.size, position.offset)
         entry.position, entry.stored_at, entry.resending = position, entry.stored_at or stored_at, False
@@ -275,9 +274,8 @@ class FileQueue:
             if former.gone_at and _is_found_in(file, former):
                 with self._lock:
                     if not (file.grows and former.name.rpartition("/")[0] == file.folder):
-                        self.relocate(
-                            former, former.position, former.position.offset
-                        )  # It moved, unsent part and all.
+                        # It moved, unsent part and all.
+                        self.relocate(former, former.position, former.position.offset)
                         self._rest(former, None)
                         continue
                     self._remove(former)

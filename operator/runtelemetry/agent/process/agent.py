@@ -1,5 +1,6 @@
 """The agent itself: one worker scans, each sink has another, and the caller's thread keeps the deadline."""
 
+import ctypes
 import math
 import threading
 from collections.abc import Callable, Mapping
@@ -37,6 +38,7 @@ CLOSING_SECONDS = 3  # These are kept back from the grace period, for the final 
 SHORTEST_GRACE_SECONDS = 2  # The kubelet gives this much, whatever the pod says.
 _POLL_SECONDS = 0.02
 _REPORT_SECONDS = 0.25
+_M_ARENA_MAX = -8
 
 
 class Agent:
@@ -59,10 +61,8 @@ class Agent:
         self.allowance = Allowance(settings, self._clock.now)
         self._reply = Reply()
         self._told_relays: LiveLimits | None = None
-        self._stop, self._stop_reporting = (
-            Stop(self._clock),
-            Stop(self._clock),
-        )  # The record outlives the sinks.
+        self._stop = Stop(self._clock)
+        self._stop_reporting = Stop(self._clock)  # The record outlives the sinks.
         self._threaded = self._final = False
         self._scan = Scan(settings, self._clock, lambda: self._scanner.ledger.progressed())
 
@@ -84,6 +84,7 @@ class Agent:
             worker.wake()
 
     def start(self) -> None:
+        _share_one_heap()
         self._threaded = True
         for worker in self._workers:
             worker.start()
@@ -249,6 +250,12 @@ class Agent:
             Worker(name, partial(jobs.__getitem__, name), Ledger(name, self.state, clock), clock, stop)
             for name in jobs
         ]
+
+
+def _share_one_heap() -> None:
+    """glibc gives each thread a heap of its own, and what one has freed is then of no use to the next."""
+    with suppress(AttributeError):  # Another C library has no such call.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _write_atomically(path: Path, value: object) -> None:

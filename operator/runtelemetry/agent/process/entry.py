@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING, NoReturn
 if TYPE_CHECKING:
     from runtelemetry.contract.record import DeliveryRecord
 
-_CHECK_IN_TIMEOUT_SECONDS = 2
-
 
 def main() -> NoReturn:
     # Signals are blocked before any other import: a trainer can end before we have started, and the
@@ -38,25 +36,14 @@ def _serve(wait_for_end: Callable[[], object]) -> None:
 
 
 def _check_in_restarts() -> None:
-    """This uses none of the agent's code, which may be the very thing that cannot run."""
-    import http.client
-    import socket
-    import ssl
-
-    import msgspec
-
-    from runtelemetry.contract.checkin import CHECK_IN_PATH, CheckIn
+    from runtelemetry.agent.process.call import post
+    from runtelemetry.contract.checkin import CheckIn
     from runtelemetry.contract.settings import from_environment
+    from runtelemetry.errors import ServiceError
 
     if controller := from_environment(os.environ).controller:
-        tls = ssl.create_default_context(cadata=controller.ca_pem)
-        address = controller.host, controller.port
-        with suppress(OSError), socket.create_connection(address, _CHECK_IN_TIMEOUT_SECONDS) as plain:
-            connection = http.client.HTTPConnection(controller.server_name, controller.port)
-            connection.sock = tls.wrap_socket(plain, server_hostname=controller.server_name)
-            headers = {"Authorization": f"Bearer {Path(controller.token_file).read_text().strip()}"}
-            connection.request("POST", CHECK_IN_PATH, msgspec.json.encode(CheckIn(_restarts())), headers)
-            connection.getresponse()
+        with suppress(OSError, ServiceError):
+            post(controller, CheckIn(_restarts()))
 
 
 def _leave_restarts() -> None:
@@ -78,11 +65,8 @@ def _restarts() -> "DeliveryRecord":
     from runtelemetry.contract.record import RECORD_VERSION, DeliveryRecord
     from runtelemetry.contract.settings import Identity
 
-    now, count, cause = (
-        time.time(),
-        os.environ[names.RESTARTS_VARIABLE],
-        os.environ[names.LAST_RESTART_VARIABLE],
-    )
+    count, cause = os.environ[names.RESTARTS_VARIABLE], os.environ[names.LAST_RESTART_VARIABLE]
+    now = time.time()
     return DeliveryRecord(
         RECORD_VERSION, Identity("", ""), now, now, {}, restarts=int(count), last_restart=cause
     )

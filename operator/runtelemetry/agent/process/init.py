@@ -20,12 +20,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from runtelemetry.backoff import Backoff
+from runtelemetry.contract import names
 
 Serve = Callable[[Callable[[], object]], None]
-
-# `contract` has these names too, but importing it would add 5 MiB to every pod. Tests keep the two equal.
-_RESTARTS, _LAST_RESTART = "RUNTELEMETRY_RESTARTS", "RUNTELEMETRY_LAST_RESTART"
-_MEMORY_ALLOWANCE, _MEMORY_LIMIT = "RUNTELEMETRY_MEMORY_ALLOWANCE", "RUNTELEMETRY_MEMORY_LIMIT"
 
 _ENDING = {signal.SIGTERM, signal.SIGINT}
 # A crash loop is more than this many short lives in a row. Only then does a restart wait.
@@ -68,7 +65,7 @@ class Init:
                 return True
             restarts += 1
             cause = cause or "it exited early"
-            os.environ.update({_RESTARTS: str(restarts), _LAST_RESTART: cause})
+            os.environ.update({names.RESTARTS_VARIABLE: str(restarts), names.LAST_RESTART_VARIABLE: cause})
             _log(f"The agent ended because {cause}. That is restart {restarts}.")
             failed_flushes += self._is_ending
             short_lives = short_lives + 1 if time.monotonic() - born < _SHORT_LIFE_SECONDS else 0
@@ -184,9 +181,9 @@ def _reap(child: int) -> int | None:
 def _memory_ceiling() -> float | None:
     """How many private bytes the agent may have. None outside a pod, where nothing limits it."""
     ceilings: list[float] = []
-    if allowance := os.environ.get(_MEMORY_ALLOWANCE):
+    if allowance := os.environ.get(names.MEMORY_ALLOWANCE_VARIABLE):
         ceilings.append(int(allowance))
-    if limit := int(os.environ.get(_MEMORY_LIMIT) or 0):
+    if limit := int(os.environ.get(names.MEMORY_LIMIT_VARIABLE) or 0):
         ceilings.append(limit * _USABLE_PART - _private_bytes(os.getpid()))
     return min(ceilings, default=None)
 

@@ -1,11 +1,9 @@
 """The agent's life in a pod: it runs until it is told to end, and its last word is a delivery record."""
 
-import ctypes
 import logging
 import os
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -21,7 +19,6 @@ from runtelemetry.contract.settings import Identity, from_environment
 log = logging.getLogger(__name__)
 
 MAX_MESSAGE_BYTES = 4096  # the kubelet keeps no more
-_M_ARENA_MAX = -8
 
 
 def serve(
@@ -35,7 +32,6 @@ def serve(
         _write_message(termination_log, msgspec.json.encode(shortened_to(MAX_MESSAGE_BYTES, record)))
 
     logs.configure()
-    _share_one_heap()
     try:
         settings = from_environment(environment)
         agent = Agent(settings)
@@ -53,12 +49,6 @@ def serve(
         log.exception("The last flush failed")
     else:
         log.info("Delivery record: %s", msgspec.json.encode(record).decode())
-
-
-def _share_one_heap() -> None:
-    """glibc gives each thread a heap of its own, and what one has freed is then of no use to the next."""
-    with suppress(AttributeError):  # another C library
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _write_message(path: Path, message: bytes) -> None:

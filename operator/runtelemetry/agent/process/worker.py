@@ -33,9 +33,8 @@ class Worker:
         self._job: Job | None = None
         self._failures = 0
         self._changed = threading.Condition()
-        self._asked = self._answered = (
-            0  # These count the calls of `wake`, and those that a flush has followed.
-        )
+        # These count the calls of `wake`, and those that a flush has followed.
+        self._asked = self._answered = 0
         self._asked_at = 0.0
         self._again_at: float | None = None
         self._was_draining = False

@@ -138,9 +138,8 @@ class Artifacts:
             # A file that stops short of its share is sent once it has aged by that share instead.
             if upload.grew and upload.size < file.size < upload.size * (1 + (share := self._growth_share())):
                 pause = max(pause, (upload.last_at - upload.first_at) * share)
-            delays.append(
-                pause - abs(self._clock.wall() - upload.last_at)
-            )  # The clock may have been set back.
+            # The clock may have been set back.
+            delays.append(pause - abs(self._clock.wall() - upload.last_at))
         return max(delays)
 
     def _growth_share(self) -> float:

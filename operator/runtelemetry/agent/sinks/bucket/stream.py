@@ -51,9 +51,8 @@ class Stream:
         self.erased = False  # The last `load` did not find an object that we had seen.
         self._context, self._store, self._appender = context, store, appender
         self._keys, self._page_prefix = keys, page_prefix
-        self._positions: dict[bytes, dict[str, Position]] = defaultdict(
-            dict
-        )  # The first key is a file's head.
+        # The first key is a file's head.
+        self._positions: dict[bytes, dict[str, Position]] = defaultdict(dict)
         self._number = -1
         self._last: Stored | None = None
         self._bookmark = Bookmark()

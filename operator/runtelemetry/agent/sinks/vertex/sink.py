@@ -30,9 +30,8 @@ from runtelemetry.vertex.api import Api
 INSTANCE = "vertex/instance"
 WAIT_SECONDS = 1.0
 _SHORTEST_WAIT_SECONDS = 0.01
-BYTES_PER_REQUEST = (
-    200_000  # A request takes about this much of an event file. It only serves to ask for quota.
-)
+# A request takes about this much of an event file. It only serves to ask for quota.
+BYTES_PER_REQUEST = 200_000
 
 
 class VertexSink(Sink):
