@@ -25,15 +25,25 @@ PACKAGES = {
     "kubelet": "kubernetes-server={kubernetes}",
     "minio": "minio-server=2025.01",
     "rclone": "rclone=1",
+    "weed": "seaweedfs=4.18",
 }
+CEPH_PACKAGES = ("ceph-base", "ceph-common", "ceph-mon", "ceph-osd", "radosgw")
 
 
 def tool(name: str, kubernetes: str = KUBERNETES) -> str:
     """The path of promtool, or of a program in PACKAGES."""
     if name == "promtool":  # conda-forge's Prometheus comes without it
-        return shutil.which(name) or str(_installed(name, _unpack_promtool) / "usr" / "bin" / name)
+        # Newer releases have split it off into a package of its own.
+        unpack = partial(_unpack_from_debian, ("download", "^prom(etheus|tool)$"))
+        return shutil.which(name) or str(_installed(name, unpack) / "usr" / "bin" / name)
     package = PACKAGES[name].format(kubernetes=kubernetes)
     return str(_installed(package, partial(_install_from_conda, package)) / "bin" / name)
+
+
+def ceph_folder() -> Path:
+    """Holds `usr/` of Debian's Ceph, and of the libraries that it needs and this machine lacks."""
+    wanted = ("--download-only", "--no-install-recommends", "--reinstall", "--yes", *CEPH_PACKAGES)
+    return _installed("ceph", partial(_unpack_from_debian, ("install", *wanted)))
 
 
 def _installed(package: str, install: Callable[[Path], None]) -> Path:
@@ -54,13 +64,13 @@ def _install_from_conda(package: str, prefix: Path) -> None:
     run(sys.executable, "-m", "dev.conda", package, prefix, cwd=REPOSITORY)
 
 
-def _unpack_promtool(prefix: Path) -> None:
-    """From Debian's packages, with lists of our own, so that it needs no root and starts no service."""
+def _unpack_from_debian(download: tuple[str, ...], prefix: Path) -> None:
+    """Unpack what an apt-get command fetches. With lists of our own, it needs no root and starts nothing."""
     with tempfile.TemporaryDirectory() as folder:
-        apt = ("apt-get", f"-oDir::State::Lists={folder}", f"-oDir::Cache={folder}")
+        places = (f"-oDir::{name}={folder}" for name in ("State::Lists", "Cache", "Cache::Archives"))
+        apt = ("apt-get", *places, "-oDebug::NoLocking=true")
         run(*apt, "update", check=False)
-        # Newer releases have split it off into a package of its own.
-        run(*apt, "download", "^prom(etheus|tool)$", cwd=folder)
+        run(*apt, *download, cwd=folder)
         for package in Path(folder).glob("*.deb"):
             run("dpkg-deb", "--extract", package, prefix)
 
