@@ -39,6 +39,13 @@ class Destination(Typed):
     """Overrides spec.logInterval for this destination."""
 
 
+class Encryption(Typed):
+    type: Literal["AES256", "aws:kms", "aws:kms:dsse"]
+    """The value of the x-amz-server-side-encryption header."""
+    key_id: Annotated[str, Field(pattern=r"^[!-~]+$", max_length=2048)] | None = None
+    """The KMS key's ARN, id or alias. Without it the store uses its default key."""
+
+
 class Storage(Destination):
     url: values.StorageUrl | None = None
     """s3://bucket/prefix, gs://bucket/prefix or file:///folder. May hold {namespace}."""
@@ -49,6 +56,10 @@ class Storage(Destination):
     Without it the agent uses the pod's workload identity."""
     path: values.NameTemplate | None = None
     """Each pod's folder below the url."""
+    addressing: Literal["Path", "Virtual"] | None = None
+    """Whether an S3 bucket's name goes in the path or in the host name. By default, whichever is accepted."""
+    encryption: Encryption | None = None
+    """Server-side encryption to ask for in each write, for an S3 bucket whose policy demands that."""
 
 
 class VertexRateLimit(Typed):
@@ -171,6 +182,16 @@ class Telemetry(Typed):
 class RunTelemetrySpec(Telemetry):
     selector: Selector | None = None
     """Further pods to cover. Pods labelled runtelemetry.dev/name with this resource's name always are."""
+
+    @model_validator(mode="after")
+    def _encryption_applies(self) -> Self:
+        """Not checked after the merge, where a policy's default may meet a store that it is not meant for."""
+        if self.storage and (encryption := self.storage.encryption):
+            if not (self.storage.url or "s3://").startswith("s3://"):
+                raise ValueError("storage.encryption is for s3:// only: give this bucket a default key")
+            if encryption.key_id and encryption.type == "AES256":
+                raise ValueError("storage.encryption of type AES256 takes no keyId: set type to aws:kms")
+        return self
 
 
 class RunTelemetry(Resource):

@@ -38,12 +38,19 @@ class ArtifactRule(Wire, frozen=True):
     remote_name: str
 
 
+class Encryption(Wire, frozen=True):
+    type: str
+    key_id: str = ""
+
+
 class Storage(Wire, frozen=True):
     url: str  # a template until it is rendered, like `path`
     path: str
     endpoint: str = ""
     interval: Interval = Interval()
     artifacts: tuple[ArtifactRule, ...] = ()
+    addressing: str = ""  # "Path" or "Virtual"; if empty, whichever the store accepts
+    encryption: Encryption | None = None
 
 
 class Vertex(Wire, frozen=True):

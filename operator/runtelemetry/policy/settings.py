@@ -33,7 +33,15 @@ def _storage(storage: resource.Storage, rules: list[resource.ArtifactRule]) -> s
         endpoint=storage.endpoint or "",
         interval=values.interval(storage.log_interval),
         artifacts=tuple(settings.ArtifactRule(rule.include, rule.remote_name) for rule in rules),
+        addressing=storage.addressing or "",
+        encryption=_encryption(storage.encryption) if storage.encryption else None,
     )
+
+
+def _encryption(encryption: resource.Encryption) -> settings.Encryption:
+    # The key of a policy's default can end up beside a tenant's AES256, which takes none.
+    key_id = "" if encryption.type == "AES256" else encryption.key_id or ""
+    return settings.Encryption(encryption.type, key_id)
 
 
 def _vertex(vertex: resource.Vertex) -> settings.Vertex:
