@@ -231,6 +231,32 @@ spec:
                         - message: must be one line of text; leave the field out to get its default
                           rule: self.matches(r'^([^\n]+)$')
                         description: Each pod's folder below the url.
+                      addressing:
+                        enum:
+                        - Path
+                        - Virtual
+                        type: string
+                        description: Whether an S3 bucket's name goes in the path or in the host name. By default,
+                          whichever is accepted.
+                      encryption:
+                        properties:
+                          type:
+                            description: The value of the x-amz-server-side-encryption header.
+                            enum:
+                            - AES256
+                            - aws:kms
+                            - aws:kms:dsse
+                            type: string
+                          keyId:
+                            maxLength: 2048
+                            pattern: ^[!-~]+$
+                            type: string
+                            description: The KMS key's ARN, id or alias. Without it the store uses its default key.
+                        required:
+                        - type
+                        type: object
+                        description: Server-side encryption to ask for in each write, for an S3 bucket whose policy
+                          demands that.
                     type: object
                     description: A bucket or folder for event files, artifacts, the console's archive and delivery
                       records.
