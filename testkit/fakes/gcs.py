@@ -1,6 +1,6 @@
 """The part of GCS's JSON API that the SDK uses for us, with the documented rules that emulators leave out:
 generation preconditions, one write a second to a name, the limits on compose, metadata and chunks,
-checksums, the permissions of each call, and soft delete.
+checksums, the permissions of each call, and soft delete. Two rules have their sources beside them.
 """
 
 import base64
@@ -24,6 +24,12 @@ MAX_SOURCES = 32
 MAX_METADATA_BYTES = 8 * 1024
 CHUNK_UNIT = 256 * 1024
 PAGE_SIZE = 1000
+# What a principal:// identity is told by a bucket with fine-grained access, as quoted in the troubleshooting
+# guide of GoogleCloudPlatform/gcs-fuse-csi-driver.
+UNIFORM_ACCESS = (
+    "The type of authentication token used for this request requires that Uniform Bucket Level Access "
+    "be enabled."
+)
 
 _PATH = re.compile(r"(?:/upload|/download)?/storage/v1/b/([^/]+)(/o)?(?:/([^/]+))?(/compose)?")
 
@@ -47,10 +53,19 @@ class Bucket:
     objects: dict = field(default_factory=dict)
     soft_deleted_bytes: int = 0
     throttled: int = 0
+    # If set, every request gets a 412 with this message. UNIFORM_ACCESS is one.
+    rule_broken: str = ""
+    # If set, the permissions are granted on this managed folder. They then cover its objects, and listings
+    # below it, but not the bucket (cloud.google.com/storage/docs/managed-folders).
+    managed_folder: str = ""
 
     def require(self, permission):
         if permission not in self.permissions:
             raise RefusedError(403, f"The caller does not have storage.{permission} access.")
+
+    def require_in_folder(self, name):
+        if not name.startswith(self.managed_folder):
+            raise RefusedError(403, f"The caller has no access to {name or 'the bucket'}.")
 
     def find(self, name):
         if name not in self.objects:
@@ -92,6 +107,10 @@ class FakeGcs:
         if not match or match[1] not in self.buckets:
             raise RefusedError(404, "The specified bucket does not exist.")
         bucket, name = self.buckets[match[1]], unquote(match[3] or "")
+        if bucket.rule_broken:
+            raise RefusedError(412, bucket.rule_broken)
+        if not path.startswith("/upload"):
+            bucket.require_in_folder(name or query.get("prefix", ""))
         if not match[2]:
             bucket.require("buckets.get")
             policy = {"retentionDurationSeconds": str(bucket.soft_delete_seconds)}
@@ -144,6 +163,7 @@ class FakeGcs:
 
     def _write(self, bucket, resource, data, query):
         name, metadata = resource["name"], resource.get("metadata") or {}
+        bucket.require_in_folder(name)
         former = bucket.objects.get(name)
         generation = former.generation if former else 0
         if former:  # first, the less helpful of the two orders: the documents do not say which it is

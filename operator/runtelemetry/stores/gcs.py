@@ -1,5 +1,6 @@
 """Google Cloud Storage. An object grows by being composed with an uploaded tail."""
 
+import re
 import secrets
 import threading
 import time
@@ -19,6 +20,7 @@ from urllib3.exceptions import HTTPError
 
 from runtelemetry.errors import ConflictError, DeniedError, MissingError, ServiceError, UnsupportedError
 from runtelemetry.stores.base import NO_METADATA, Metadata, Stored, carry_on
+from runtelemetry.stores.clean_keys import CleanKeys
 from runtelemetry.stores.layout import Staging
 from runtelemetry.stores.span import Span, crc32c
 
@@ -26,19 +28,29 @@ from runtelemetry.stores.span import Span, crc32c
 ONE_REQUEST_BYTES = 2**20
 CHUNK_BYTES = 4 * 2**20
 SECONDS_BETWEEN_WRITES = 1.0  # to one name: GCS's limit
+_ABSENT = "0"  # the generation of an object that does not exist
 
 # The sinks retry for as long as they may, so the SDK only rides out a hiccup.
 _BRIEFLY = {"timeout": (3, 20), "retry": DEFAULT_RETRY.with_timeout(1).with_delay(initial=0.25)}
 _ERRORS: dict[Any, type[ServiceError]] = {
     HTTPStatus.FORBIDDEN: DeniedError,
     HTTPStatus.NOT_FOUND: MissingError,
-    HTTPStatus.PRECONDITION_FAILED: ConflictError,
     HTTPStatus.NOT_IMPLEMENTED: UnsupportedError,
 }
+_BUCKET_RULES = re.compile("uniform bucket|constraint", re.IGNORECASE)
+_BUCKET_RULE_REMEDY = (
+    "The bucket's own rules refuse this request. A principal:// identity needs uniform bucket-level access "
+    "(gcloud storage buckets update gs://{bucket} --uniform-bucket-level-access), "
+    "or else act as a service account."
+)
 _ROLLS_EARLY = (
     "This bucket keeps overwritten objects, or we may not ask (storage.buckets.get), "
     "so event objects roll early to bound what is kept."
 )
+
+
+class _PreconditionError(DeniedError):
+    """Status 412. GCS gives it for a bucket's rules too, so it is a denial until shown to be a conflict."""
 
 
 class GcsStore:
@@ -47,6 +59,7 @@ class GcsStore:
         self._written: dict[str, float] = {}  # when, for the keys written in the last second
         self._lock = threading.Lock()
         self._keeps_overwritten: bool | None = None
+        self._clean_keys = CleanKeys()
         with self._translated(""):
             self._bucket = Client(
                 project=None,
@@ -62,7 +75,7 @@ class GcsStore:
         self, key: str, data: bytes, *, metadata: Metadata = NO_METADATA, create_only: bool = False
     ) -> Stored:
         blob = self._blob(key, metadata, crc32c(data))
-        with self._writing(key, create_only):
+        with self._writing(key, _ABSENT if create_only else None):
             blob.upload_from_string(data, blob.content_type, **self._upload_options(create_only))
         return self._stored(blob)
 
@@ -83,7 +96,7 @@ class GcsStore:
             return self.put(key, data, metadata=metadata, create_only=create_only)
         blob = self._blob(key, metadata, crc32c(body))
         blob.chunk_size = CHUNK_BYTES
-        with self._writing(key, create_only):
+        with self._writing(key, _ABSENT if create_only else None):
             # Told no size, the SDK sends chunks. An abandoned session costs nothing, and expires.
             blob.upload_from_file(body, **self._upload_options(create_only))
         return self._stored(blob)
@@ -118,14 +131,15 @@ class GcsStore:
         tail_key = f"{self._staging.key(current.key)}.{secrets.token_hex(8)}"
         grown = self._blob(current.key, metadata)
         try:
-            self.upload(tail_key, tail, size)
+            with self._clean_keys.writing(current.key):
+                self.upload(tail_key, tail, size)
             sources = [self._bucket.blob(self._prefix + key) for key in (current.key, tail_key)]
-            with self._writing(current.key):
+            with self._writing(current.key, current.tag):
                 grown.compose(sources, if_generation_match=int(current.tag), **_BRIEFLY)
         except MissingError as error:
             raise ConflictError(str(error)) from error
         finally:
-            with suppress(ServiceError):  # a later tidy finds it
+            with suppress(ServiceError), self._clean_keys.writing(current.key):  # a later tidy finds it
                 self.delete(tail_key)
         return self._stored(grown)
 
@@ -135,6 +149,8 @@ class GcsStore:
         return self._keeps_overwritten
 
     def tidy(self, key: str) -> None:
+        if key in self._clean_keys:
+            return
         with suppress(DeniedError):
             for tail in list(self.list(self._staging.key(key))):
                 self.delete(tail.key)
@@ -172,15 +188,20 @@ class GcsStore:
         )
 
     @contextmanager
-    def _writing(self, key: str, create_only: bool = False) -> Iterator[None]:
+    def _writing(self, key: str, generation: str | None) -> Iterator[None]:
+        """`generation` is the write's precondition, if it has one."""
         if (written := self._written.get(key)) is not None:
             time.sleep(max(0, written + SECONDS_BETWEEN_WRITES - time.monotonic()))
         try:
-            with self._translated(key):
+            with self._clean_keys.writing(key, creates=generation == _ABSENT), self._translated(key):
                 yield
+        except _PreconditionError as error:
+            if generation is None or _BUCKET_RULES.search(str(error.__cause__)):
+                raise
+            raise self._why_precondition_failed(key, generation, f"{error.__cause__}") from error
         except DeniedError as error:
             # Only an overwrite needs this right, so the refusal says as much as a failed precondition.
-            if create_only and "storage.objects.delete" in str(error):
+            if generation == _ABSENT and "storage.objects.delete" in str(error):
                 raise ConflictError(str(error)) from error
             raise
         now = time.monotonic()
@@ -188,10 +209,24 @@ class GcsStore:
             recent = {name: at for name, at in self._written.items() if now - at < SECONDS_BETWEEN_WRITES}
             self._written = recent | {key: now}
 
+    def _why_precondition_failed(self, key: str, generation: str, reply: str) -> ServiceError:
+        """Callers take a conflict to mean that the object is there, so a look must not say otherwise."""
+        try:
+            found = self.head(key)
+        except _PreconditionError as error:
+            return error
+        except DeniedError:  # Write-only credentials cannot look.
+            return ConflictError(f"{self.url(key)}: {reply}")
+        unchanged = (found.tag if found else _ABSENT) == generation
+        return (ServiceError if unchanged else ConflictError)(f"{self.url(key)}: {reply}")
+
     @contextmanager
     def _translated(self, key: str) -> Iterator[None]:
         try:
             yield
         except (GoogleAPIError, GoogleAuthError, InvalidResponse, RequestException, HTTPError) as error:
-            kind = _ERRORS.get(getattr(error, "code", None), ServiceError)
-            raise kind(f"{self.url(key)}: {error}") from error
+            status = getattr(error, "code", None)
+            if status == HTTPStatus.PRECONDITION_FAILED:
+                remedy = _BUCKET_RULE_REMEDY.format(bucket=self._name)
+                raise _PreconditionError(f"{self.url(key)}: {error} {remedy}") from error
+            raise _ERRORS.get(status, ServiceError)(f"{self.url(key)}: {error}") from error
