@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from runtelemetry.contract.settings import Identity, Storage
+from runtelemetry.contract.settings import Encryption, Identity, Storage
 from runtelemetry.errors import ServiceError
 from runtelemetry.stores import layout
-from runtelemetry.stores.base import Metadata, Store, Stored
+from runtelemetry.stores.base import FullError, Metadata, Store, Stored
 
-__all__ = ["Metadata", "Store", "Stored", "open_store", "pod_store"]
+__all__ = ["FullError", "Metadata", "Store", "Stored", "open_store", "pod_store"]
 
 _AT_THE_TOP = layout.Staging()
 
@@ -15,12 +15,26 @@ _AT_THE_TOP = layout.Staging()
 def pod_store(storage: Storage, identity: Identity) -> Store:
     """The store that a pod writes to."""
     return open_store(
-        layout.store_url(storage, identity), storage.endpoint, layout.staging(storage, identity)
+        layout.store_url(storage, identity),
+        storage.endpoint,
+        layout.staging(storage, identity),
+        addressing=storage.addressing,
+        encryption=storage.encryption,
     )
 
 
-def open_store(url: str, endpoint: str = "", staging: layout.Staging = _AT_THE_TOP) -> Store:
-    """The store at a rendered URL. Only its own SDK is imported, since each takes tens of megabytes."""
+def open_store(
+    url: str,
+    endpoint: str = "",
+    staging: layout.Staging = _AT_THE_TOP,
+    *,
+    addressing: str = "",
+    encryption: Encryption | None = None,
+) -> Store:
+    """The store at a rendered URL. Only its own SDK is imported, since each takes tens of megabytes.
+
+    `addressing` and `encryption` are those of `Storage`, and concern only S3.
+    """
     # Not urlsplit: "?", "#" and "%" are ordinary characters in a key.
     scheme, _, location = url.partition("://")
     bucket, _, prefix = location.partition("/")
@@ -28,7 +42,7 @@ def open_store(url: str, endpoint: str = "", staging: layout.Staging = _AT_THE_T
     if scheme == "s3" and bucket:
         from runtelemetry.stores.s3 import S3Store
 
-        return S3Store(bucket, prefix, endpoint, staging)
+        return S3Store(bucket, prefix, endpoint, staging, addressing=addressing, encryption=encryption)
     if scheme == "gs" and bucket:
         from runtelemetry.stores.gcs import GcsStore
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import IO, Protocol
 
+from runtelemetry.errors import UnsupportedError
+
 # Lower-case names and ASCII values, 2 KB in all: the least that every store accepts.
 Metadata = Mapping[str, str]
 NO_METADATA: Metadata = MappingProxyType({})
@@ -19,6 +21,10 @@ class Stored:
     tag: str  # differs whenever the content does: an ETag, or a generation
     metadata: Metadata = field(default_factory=dict)  # a listing leaves it empty
     version: str = ""  # on a versioned S3 bucket
+
+
+class FullError(UnsupportedError):
+    """This object is too large to grow here. A new one may grow up to the same size."""
 
 
 def carry_on() -> None:
@@ -57,7 +63,10 @@ class Store(Protocol):
         """The bytes `[start:end]` of an object. `start` must lie within it, or be 0."""
 
     def list(self, prefix: str = "") -> Iterator[Stored]:
-        """Every object whose key begins with `prefix`, at any depth, in the order of their keys."""
+        """Every object whose key begins with `prefix`, at any depth.
+
+        The objects of one folder come in the order of their keys. SeaweedFS puts `a/b` before `a-2/b`.
+        """
 
     def delete(self, key: str) -> None:
         """Remove an object, if it is there."""
@@ -65,11 +74,12 @@ class Store(Protocol):
     def append(self, current: Stored, tail: IO[bytes], size: int, metadata: Metadata) -> Stored:
         """Add `size` bytes to an object and replace its metadata, both or neither.
 
-        It is a ConflictError if the object is no longer `current`.
+        It is a ConflictError if the object is no longer `current`, and an UnsupportedError or a
+        DeniedError if the store allows no way to do it.
         """
 
     def keeps_overwritten(self) -> bool:
-        """Whether each append may leave the object's former state behind, to be paid for."""
+        """Whether each append may cost the whole object: its former state is kept, or it is sent again."""
 
     def tidy(self, key: str) -> None:
         """Remove what writes to `key` keep or left behind: staging, unfinished uploads, former versions."""

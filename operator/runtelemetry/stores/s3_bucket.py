@@ -1,42 +1,37 @@
 """S3's requests, in the terms of the store protocol: keys below a prefix, and our errors."""
 
-import base64
-import hashlib
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any
+from http import HTTPStatus
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
-from runtelemetry.errors import ConflictError, DeniedError, MissingError, ServiceError, UnsupportedError
-from runtelemetry.stores.base import Metadata, Stored, carry_on
-from runtelemetry.stores.s3_client import Reply, shared_client
-from runtelemetry.stores.span import Span, crc32c
+from runtelemetry.contract.settings import Encryption
+from runtelemetry.errors import DeniedError, MissingError, ServiceError
+from runtelemetry.stores.base import Metadata, Stored
+from runtelemetry.stores.s3_client import Client, Reply, shared_client
+from runtelemetry.stores.s3_errors import credentials_are_stale, is_refusal, status_of, translate
+from runtelemetry.stores.span import Span, crc32c, md5
 
-_ERRORS: dict[str, type[ServiceError]] = {
-    **dict.fromkeys(("AccessDenied", "403"), DeniedError),
-    **dict.fromkeys(("PreconditionFailed", "ConditionalRequestConflict", "NoSuchUpload"), ConflictError),
-    **dict.fromkeys(("NoSuchKey", "NoSuchVersion", "404"), MissingError),
-    **dict.fromkeys(("NotImplemented", "XNotImplemented", "MethodNotAllowed", "501"), UnsupportedError),
-}
+T = TypeVar("T")
+Body = bytes | Span
+Arguments = Mapping[str, str]  # of a request, by the SDK's names
+
+CRC32C, MD5 = "ChecksumCRC32C", "ContentMD5"
+IF_ABSENT: Arguments = {"IfNoneMatch": "*"}
+
 _WHERE_CREDENTIALS_GO = (
     "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY (for a pod, in the Secret that "
     "storage.credentialsSecret names), or use a workload identity"
 )
-_STALE_CREDENTIALS = ("ExpiredToken", "InvalidAccessKeyId", "InvalidToken", "SignatureDoesNotMatch")
+_DOMAIN_NAME = re.compile(r".+\.[a-z][^.:]*\.?")
 
 
-@dataclass(frozen=True)
-class Copy:
-    """A part that the server takes from an object that it holds: all of it from `start` on."""
-
-    source: Stored
-    start: int = 0
-
-
-def condition(create_only: bool) -> dict[str, str]:
-    return {"IfNoneMatch": "*"} if create_only else {}
+def checksums(body: Body, kinds: tuple[str, ...]) -> Arguments:
+    return {kind: crc32c(body) if kind == CRC32C else md5(body) for kind in kinds}
 
 
 def version_of(reply: Reply) -> str:
@@ -45,127 +40,114 @@ def version_of(reply: Reply) -> str:
     return "" if version == "null" else version
 
 
-def _md5(body: Span) -> str:
-    checksum = hashlib.md5(usedforsecurity=False)
-    for block in body.blocks():
-        checksum.update(block)
-    return base64.b64encode(checksum.digest()).decode()
-
-
 class Bucket:
-    def __init__(self, name: str, prefix: str, endpoint: str) -> None:
+    def __init__(
+        self, name: str, prefix: str, endpoint: str, addressing: str, encryption: Encryption | None
+    ) -> None:
         self.name, self.prefix = name, prefix
-        self.takes_conditions = True
-        try:
-            self._client = shared_client(endpoint)
-        except NoCredentialsError as error:
-            raise ServiceError(f"{error} for S3: {_WHERE_CREDENTIALS_GO}") from error
-        except (BotoCoreError, ValueError) as error:
-            raise ServiceError(f"cannot set up S3: {error}") from error
+        self.encryption: dict[str, str] = {}  # the arguments of each request that begins an object
+        if encryption:
+            self.encryption = {"ServerSideEncryption": encryption.type}
+            self.encryption |= {"SSEKMSKeyId": encryption.key_id} if encryption.key_id else {}
+        self._endpoint = endpoint
+        self._client = self._usual_client = _connect(endpoint, addressing.lower())
+        # Only a domain name has room for a bucket's name in front of it.
+        host = urlsplit(self._client.sdk.meta.endpoint_url).hostname or ""
+        self._addressing_is_settled = bool(addressing) or not _DOMAIN_NAME.fullmatch(host)
 
     def url(self, key: str) -> str:
         return f"s3://{self.name}/{self.prefix}{key}".rstrip("/")
 
     def call(self, operation: str, key: str, **arguments: Any) -> Reply:
-        with self._translated(key):
-            reply = self._client.call(operation, self.name, self.prefix + key, arguments)
+        def send(client: Client) -> Reply:
+            if isinstance(body := arguments.get("Body"), Span):
+                body.seek(0)
+            reply = client.call(operation, self.name, self.prefix + key, arguments)
             if "Body" in reply:
                 reply["Body"] = reply["Body"].read()
             return reply
 
-    def listing(self, operation: str, field: str, prefix: str) -> Iterator[tuple[str, Reply]]:
-        """Each entry of a paged listing, with its key."""
-        with self._translated(prefix):
-            paginator = self._client.sdk.get_paginator(operation)
-            for page in paginator.paginate(Bucket=self.name, Prefix=self.prefix + prefix):
-                for entry in page.get(field, ()):
-                    yield entry["Key"].removeprefix(self.prefix), entry
+        return self._request(key, send)
 
-    def put(self, key: str, body: bytes | Span, metadata: Metadata, only_if: dict[str, str]) -> Stored:
-        arguments = {"Body": body, "ChecksumCRC32C": crc32c(body), "Metadata": dict(metadata)}
-        reply = self._commit("put_object", key, only_if, arguments)
+    def listing(self, operation: str, field: str, prefix: str, **limit: int) -> Iterator[tuple[str, Reply]]:
+        """Each entry of a paged listing, with its key."""
+
+        def begin(client: Client) -> tuple[Reply | None, Iterator[Reply]]:
+            paginator = client.sdk.get_paginator(operation)
+            pages = iter(paginator.paginate(Bucket=self.name, Prefix=self.prefix + prefix, **limit))
+            return next(pages), pages
+
+        page, later_pages = self._request(prefix, begin)
+        while page is not None:
+            for entry in page.get(field, ()):
+                yield entry["Key"].removeprefix(self.prefix), entry
+            with self._translated(prefix):
+                page = next(later_pages, None)
+
+    def put(self, key: str, body: Body, metadata: Metadata, arguments: Arguments) -> Stored:
+        reply = self.call(
+            "put_object", key, Body=body, Metadata=dict(metadata), **self.encryption, **arguments
+        )
         return Stored(key, len(body), reply["ETag"], metadata, version_of(reply))
 
-    def assemble(
-        self,
-        key: str,
-        parts: Sequence[Span | Copy],
-        metadata: Metadata,
-        only_if: dict[str, str],
-        check: Callable[[], None] = carry_on,
-    ) -> Stored:
-        """Make an object of parts, each but the last of 5 MiB or more."""
-        # Not every store can give a copied part a CRC, so the short tail beside one is checked by MD5.
-        by_crc = not any(isinstance(part, Copy) for part in parts)
-        algorithm = {"ChecksumAlgorithm": "CRC32C"} if by_crc else {}
-        started = self.call("create_multipart_upload", key, Metadata=dict(metadata), **algorithm)
-        upload = {"UploadId": started["UploadId"]}
+    def head(self, key: str) -> Stored | None:
         try:
-            receipts = [
-                self._send(key, part, by_crc, **upload, PartNumber=n) for n, part in enumerate(parts, 1)
-            ]
-            check()
-            reply = self._commit(
-                "complete_multipart_upload", key, only_if, {**upload, "MultipartUpload": {"Parts": receipts}}
-            )
-        except Exception:
-            with suppress(ServiceError):  # a later tidy finds it
-                self.call("abort_multipart_upload", key, **upload)
-            raise
-        size = sum(part.source.size - part.start if isinstance(part, Copy) else len(part) for part in parts)
-        return Stored(key, size, reply["ETag"], metadata, version_of(reply))
+            reply = self.call("head_object", key)
+        except MissingError:
+            return None
+        metadata = {name.lower(): value for name, value in reply["Metadata"].items()}
+        return Stored(key, reply["ContentLength"], reply["ETag"], metadata, version_of(reply))
 
-    def _send(self, key: str, part: Span | Copy, by_crc: bool, **place: Any) -> Reply:
-        if isinstance(part, Copy):
-            source = part.source
-            reply = self.call(
-                "upload_part_copy",
-                key,
-                CopySource={"Bucket": self.name, "Key": self.prefix + source.key},
-                CopySourceIfMatch=source.tag,
-                **({"CopySourceRange": f"bytes={part.start}-{source.size - 1}"} if part.start else {}),
-                **place,
-            ).get("CopyPartResult")
-            if not reply:  # a store that ignores the header has just stored an empty part
-                raise UnsupportedError(f"{self.url('')} does not copy parts")
-        else:
-            checksum = {"ChecksumCRC32C": crc32c(part)} if by_crc else {"ContentMD5": _md5(part)}
-            reply = self.call("upload_part", key, Body=part, **checksum, **place)
-        return {"PartNumber": place["PartNumber"], "ETag": reply["ETag"], **(checksum if by_crc else {})}
+    def _request(self, key: str, send: Callable[[Client], T]) -> T:
+        client = self._client
+        try:
+            with self._translated(key):
+                answer = send(client)
+        except ServiceError as error:
+            if not self._addressing_is_settled and is_refusal(error):
+                self._client = self._client_that_is_understood()
+            if self._client is client:
+                raise
+            with self._translated(key):
+                answer = send(self._client)
+        self._addressing_is_settled = True
+        return answer
 
-    def _commit(self, operation: str, key: str, only_if: dict[str, str], arguments: Reply) -> Reply:
-        if only_if and self.takes_conditions:
-            try:
-                return self.call(operation, key, **only_if, **arguments)
-            except UnsupportedError:
-                self.takes_conditions = False
-                if isinstance(body := arguments.get("Body"), Span):
-                    body.seek(0)
-        if only_if:
-            self._look_first(key, only_if.get("IfMatch"))
-        return self.call(operation, key, **arguments)
+    def _client_that_is_understood(self) -> Client:
+        """Found by a listing, since a write that a store misreads could land in another bucket."""
+        usual = self._refusal_to_list(self._usual_client)
+        if usual is None or isinstance(usual, DeniedError) or status_of(usual) == HTTPStatus.NOT_FOUND:
+            return self._usual_client
+        virtual = _connect(self._endpoint, "virtual")
+        refusal = self._refusal_to_list(virtual)
+        understood = refusal is None or (is_refusal(usual) and isinstance(refusal, DeniedError))
+        return virtual if understood else self._usual_client
 
-    def _look_first(self, key: str, expected_tag: str | None) -> None:
-        """The nearest thing to a conditional write on a store that has none."""
-        tag = None
-        with suppress(MissingError, DeniedError):
-            tag = self.call("head_object", key)["ETag"]
-        if tag != expected_tag:
-            raise ConflictError(f"{self.url(key)} has changed")
+    def _refusal_to_list(self, client: Client) -> ServiceError | None:
+        try:
+            with self._translated(""):
+                reply = client.sdk.list_objects_v2(Bucket=self.name, Prefix=self.prefix, MaxKeys=1)
+        except ServiceError as error:
+            return error
+        return None if reply.get("Name") == self.name else ServiceError("that is not the bucket's listing")
 
     @contextmanager
     def _translated(self, key: str) -> Iterator[None]:
         try:
             yield
         except ClientError as error:
-            # Only the code and the message: the rest of a reply can echo the credentials.
-            code = error.response.get("Error", {}).get("Code", "")
-            message = error.response.get("Error", {}).get("Message", "")
-            if code in _STALE_CREDENTIALS:
+            if credentials_are_stale(error):
                 with suppress(BotoCoreError):
                     self._client.connect()
-            # MinIO refuses to delete a locked version with a general code.
-            kind = DeniedError if "WORM" in message else _ERRORS.get(code, ServiceError)
-            raise kind(f"{error.operation_name} on {self.url(key)}: {code}: {message}") from error
+            raise translate(error, self.url(key)) from error
         except BotoCoreError as error:
             raise ServiceError(f"{self.url(key)}: {error}") from error
+
+
+def _connect(endpoint: str, addressing: str) -> Client:
+    try:
+        return shared_client(endpoint, addressing)
+    except NoCredentialsError as error:
+        raise ServiceError(f"{error} for S3: {_WHERE_CREDENTIALS_GO}") from error
+    except (BotoCoreError, ValueError) as error:
+        raise ServiceError(f"cannot set up S3: {error}") from error

@@ -21,6 +21,7 @@ from botocore.loaders import JSONFileLoader
 
 Reply = dict[str, Any]
 
+_S3_OPTIONS: Any = {"payload_signing_enabled": False}
 _CONFIG = Config(
     # The sinks retry for as long as they may. One more attempt here covers a connection that went stale.
     connect_timeout=3,
@@ -31,10 +32,17 @@ _CONFIG = Config(
     # Every body carries our own checksum, so the SDK need not hash it twice more.
     request_checksum_calculation="when_required",
     response_checksum_validation="when_required",
-    s3={"payload_signing_enabled": False},
+    s3=_S3_OPTIONS,
     user_agent_extra="runtelemetry",
 )
-_HEADERS = {"ChecksumCRC32C": "x-amz-checksum-crc32c", "IfMatch": "If-Match", "IfNoneMatch": "If-None-Match"}
+_HEADERS = {
+    "ChecksumCRC32C": "x-amz-checksum-crc32c",
+    "ContentMD5": "Content-MD5",
+    "IfMatch": "If-Match",
+    "IfNoneMatch": "If-None-Match",
+    "ServerSideEncryption": "x-amz-server-side-encryption",
+    "SSEKMSKeyId": "x-amz-server-side-encryption-aws-kms-key-id",
+}
 _SIGNED_FOR = re.compile(rb"AWS4-HMAC-SHA256 Credential=\S+/([^/]+)/s3/aws4_request")
 _MAKING_CLIENT = threading.Lock()
 
@@ -80,8 +88,11 @@ class Client:
     signer and connections. Anything but success sends the request the long way, for its retries and errors.
     """
 
-    def __init__(self, endpoint: str) -> None:
+    def __init__(self, endpoint: str, addressing: str) -> None:
         self._endpoint = endpoint
+        # Unless a style is asked for, the SDK's own config file may name one.
+        style = {"addressing_style": addressing} if addressing else {}
+        self._config = _CONFIG.merge(Config(s3=_S3_OPTIONS | style))
         self._routes: dict[str, _Route] = {}  # by bucket
         self._thread = threading.local()
         self._models = botocore.session.get_session().get_component("data_loader")  # read once, and kept
@@ -92,10 +103,12 @@ class Client:
         """Look for credentials. The SDK does so only once, though they may come late or be replaced."""
         session = botocore.session.get_session()
         session.register_component("data_loader", self._models)
+        if region := os.environ.get("AWS_REGION"):  # Other SDKs read it; this one only AWS_DEFAULT_REGION.
+            session.set_config_variable("region", region)
         if (credentials := session.get_credentials()) is None:
             raise NoCredentialsError
         sdk: Any = boto3.Session(botocore_session=session).client(
-            "s3", endpoint_url=self._endpoint or None, config=_CONFIG
+            "s3", endpoint_url=self._endpoint or None, config=self._config
         )
         sdk.meta.events.register("before-send.s3.PutObject", self._observe)
         self.sdk, self._credentials = sdk, credentials
@@ -134,12 +147,13 @@ class Client:
         }
 
 
-def shared_client(endpoint: str) -> Client:
+def shared_client(endpoint: str, addressing: str) -> Client:
     """The same one for as long as its settings hold, since each takes megabytes."""
+    variables = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
     with _MAKING_CLIENT:
-        return _client(endpoint, frozenset(item for item in os.environ.items() if item[0].startswith("AWS_")))
+        return _client(endpoint, addressing, variables)
 
 
 @lru_cache(maxsize=4)
-def _client(endpoint: str, variables: frozenset[tuple[str, str]]) -> Client:
-    return Client(endpoint)
+def _client(endpoint: str, addressing: str, variables: frozenset[tuple[str, str]]) -> Client:
+    return Client(endpoint, addressing)

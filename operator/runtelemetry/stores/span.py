@@ -1,6 +1,7 @@
 """A stretch of a file, as the body of a request."""
 
 import base64
+import hashlib
 import io
 import os
 from collections.abc import Callable, Iterator
@@ -64,3 +65,11 @@ def crc32c(body: bytes | Span) -> str:
     for block in (body,) if isinstance(body, bytes) else body.blocks():
         checksum = google_crc32c.extend(checksum, block)
     return base64.b64encode(checksum.to_bytes(4)).decode()
+
+
+def md5(body: bytes | Span) -> str:
+    """The checksum as the Content-MD5 header spells it."""
+    checksum = hashlib.md5(usedforsecurity=False)
+    for block in (body,) if isinstance(body, bytes) else body.blocks():
+        checksum.update(block)
+    return base64.b64encode(checksum.digest()).decode()
