@@ -35,11 +35,15 @@ def limited_credentials(minio, allow, deny=(), resource="*"):
         for effect, actions in (("Allow", allow), ("Deny", deny))
         if actions
     ]
+    return credentials_for_policy(minio, {"Version": "2012-10-17", "Statement": statements})
+
+
+def credentials_for_policy(minio, policy):
     session = boto3.Session(minio.access_key, minio.secret_key, region_name="us-east-1")
     issued = session.client("sts", endpoint_url=minio.endpoint).assume_role(
         RoleArn="arn:minio:iam:::role/unused",
         RoleSessionName="limited",
-        Policy=json.dumps({"Version": "2012-10-17", "Statement": statements}),
+        Policy=json.dumps(policy),
     )["Credentials"]
     return {
         "AWS_ACCESS_KEY_ID": issued["AccessKeyId"],
