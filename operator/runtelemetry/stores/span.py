@@ -1,6 +1,7 @@
 """A stretch of a file, as the body of a request."""
 
 import base64
+import hashlib
 import io
 import os
 from collections.abc import Callable, Iterator
@@ -83,3 +84,11 @@ class StoredSpan(Span):
         if not 0 <= position - self._block_at <= len(self._block) - size:
             self._block_at, self._block = position, self.fetch(position, max(size, _READ_AHEAD_BYTES))
         return self._block[position - self._block_at : position - self._block_at + size]
+
+
+def md5(body: bytes | Span) -> str:
+    """The checksum as the Content-MD5 header spells it."""
+    checksum = hashlib.md5(usedforsecurity=False)
+    for block in (body,) if isinstance(body, bytes) else body.blocks():
+        checksum.update(block)
+    return base64.b64encode(checksum.digest()).decode()
