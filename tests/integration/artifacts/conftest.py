@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from runtelemetry.agent.sinks.artifacts import uploader
 from runtelemetry.contract.settings import ArtifactRule, Identity, Settings, Storage
 from runtelemetry.stores import open_store
 from testkit.fakes.gcs import running_gcs
@@ -77,7 +76,7 @@ def place(request, tmp_path, monkeypatch):
 @pytest.fixture
 def store(place, monkeypatch):
     watched = Watched(open_store(*place))
-    monkeypatch.setattr(uploader, "pod_store", lambda *_: watched)
+    monkeypatch.setattr("runtelemetry.agent.process.agent.pod_store", lambda *_: watched)
     return watched
 
 

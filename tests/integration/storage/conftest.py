@@ -1,12 +1,11 @@
-import sys
 from dataclasses import dataclass
-from urllib.request import urlopen
 
 import pytest
 from google.auth.credentials import AnonymousCredentials
 from google.cloud.storage import Client
 
-from dev.processes import background, free_port
+from dev.gcs_emulator import running_gcs_emulator
+from dev.processes import free_port
 from runtelemetry.stores import gcs as gcs_store
 from runtelemetry.stores import open_store
 from testkit.buckets import event_objects, event_pod, versioned_bucket
@@ -40,16 +39,8 @@ class Place:
 
 
 @pytest.fixture(scope="session")
-def gcs_emulator(tmp_path_factory):
-    port, folder = free_port(), tmp_path_factory.mktemp("gcs-emulator")
-    endpoint = f"http://127.0.0.1:{port}"
-    command = [sys.executable, "-m", "gcp_storage_emulator", "start", "--host=127.0.0.1", f"--port={port}"]
-    with background(
-        [*command, "--in-memory"],
-        log=folder / "log",
-        ready=lambda: urlopen(endpoint, timeout=10).close() is None,
-        cwd=folder,
-    ):
+def gcs_emulator():
+    with running_gcs_emulator("bucket") as endpoint:
         yield endpoint
 
 

@@ -48,6 +48,8 @@ def test_a_small_object_takes_one_request_whatever_its_name(s3, proxy, minio, mo
     for name, value in limited_credentials(minio, allow=["s3:*"]).items():  # so that a token is signed too
         monkeypatch.setenv(name, value)
     store, keys = open_store(s3.url, proxy.endpoint), ["a", "b c+d", "é?#%~", "e/f"]
+    store.put("first", b"", create_only=True)  # The store is asked once whether it honours the condition.
+    proxy.requests.clear()
     stored = [store.put(key, b"data", metadata={"n": "a  b"}, create_only=True) for key in keys]
     assert len(proxy.requests) == len(keys)
     assert [store.head(key) for key in keys] == stored

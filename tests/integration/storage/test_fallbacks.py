@@ -61,8 +61,8 @@ def test_a_store_without_part_copy(s3, proxy, minio):
     proxy.handle = lambda request: (
         refused if "x-amz-copy-source" in request.headers else proxy.forward(request)
     )
-    assert "Each flush makes a new object" in flush_each(s3, endpoint=proxy.endpoint)
-    assert s3.objects() == POINTS
+    assert "sent whole at each flush" in flush_each(s3, endpoint=proxy.endpoint)
+    assert s3.objects() == [b"".join(POINTS)]
     assert s3.pod("replacement", endpoint=proxy.endpoint).finish().sent_items == 0
 
 

@@ -10,7 +10,6 @@ import socket
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -29,7 +28,7 @@ from runtelemetry.contract.arithmetic import add_omissions
 from runtelemetry.contract.reasons import Reason
 from runtelemetry.contract.record import SinkRecord
 from runtelemetry.errors import ConflictError, DeniedError, MissingError, ServiceError, UnsupportedError
-from runtelemetry.stores import Store, layout, pod_store
+from runtelemetry.stores import layout
 
 RECHECK_SECONDS = 60  # This often we ask whether another pod has released a file that still grows.
 RESTLESS_SECONDS = 10  # An artifact that has been changing for this long is claimed like a growing file.
@@ -161,7 +160,7 @@ class Claims:
             }
             try:
                 claim = Claim(self._settings.identity.rank, released=True, positions=positions)
-                self._store.put(key, msgspec.json.encode(claim))
+                self.context.store().put(key, msgspec.json.encode(claim))
                 if file.path.stat().st_size > max(
                     (entry.size for entry in entries.values() if entry), default=0
                 ):
@@ -228,7 +227,7 @@ class Claims:
         claim: Claim | None = Claim(rank)
         for generation in count():
             try:
-                self._store.put(f"{stem}.{generation}", msgspec.json.encode(claim), create_only=True)
+                self.context.store().put(f"{stem}.{generation}", msgspec.json.encode(claim), create_only=True)
                 break
             except ConflictError:
                 claim = self._read(f"{stem}.{generation}")
@@ -278,12 +277,12 @@ class Claims:
         """Delete our claims on a file's earlier versions, or on a file that is gone."""
         for key in set(self._won.get(name) or ()).difference(but):
             with suppress(ServiceError):  # A claim that stays costs only its few bytes.
-                self._store.delete(key)
+                self.context.store().delete(key)
         self._won.put(name, but) if but else self._won.delete(name)
 
     def _read(self, key: str) -> Claim | None:
         try:
-            return msgspec.json.decode(self._store.get(key), type=Claim)
+            return msgspec.json.decode(self.context.store().get(key), type=Claim)
         except (DeniedError, msgspec.DecodeError):
             return None
         except MissingError:  # Its holder has just moved on to a later version.
@@ -311,8 +310,3 @@ class Claims:
         volume = (mount.location, Path("/proc/sys/kernel/random/boot_id").read_text() if mount.local else "")
         version = () if lasting else (file.size, file.modified_ns)
         return layout.digest(repr((identity.namespace, identity.run_name, volume, file.relative, version)))
-
-    @cached_property
-    def _store(self) -> Store:
-        assert self._settings.storage
-        return pod_store(self._settings.storage, self._settings.identity)

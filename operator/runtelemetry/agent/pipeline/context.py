@@ -12,6 +12,7 @@ from runtelemetry.agent.pipeline.stop import Clock, Stop
 from runtelemetry.contract.checkin import Reply
 from runtelemetry.contract.settings import Settings
 from runtelemetry.quota.allowance import Allowance
+from runtelemetry.stores import Store
 
 
 class Job(Protocol):
@@ -55,6 +56,7 @@ class Context:
     limits: Limits
     allowance: Allowance  # The pod's rate limits, for the Google sinks.
     reply: Callable[[], Reply]  # The controller's latest word, or the defaults until there is one.
+    store: Callable[[], Store]  # The pod's one store, which is opened at the first call.
     give_way: Callable[[], object]  # Bulk senders call this often. It waits briefly for event data to leave.
 
     @property

@@ -28,6 +28,7 @@ from runtelemetry.contract.record import DeliveryRecord
 from runtelemetry.contract.settings import Settings
 from runtelemetry.quota.allowance import Allowance
 from runtelemetry.relay import files as relay_files
+from runtelemetry.stores import Store, layout, pod_store
 
 EVENTS_HEAD_START_SECONDS = 1  # Bulk data waits this long for the events, after each scan.
 # The last flush gives up on a destination that has never worked, to free the pod's accelerators.
@@ -60,6 +61,8 @@ class Agent:
             take_over_old_state(settings, self.state)
         self.allowance = Allowance(settings, self._clock.now)
         self._reply = Reply()
+        self._opened: Store | None = None
+        self._opening = threading.Lock()
         self._told_relays: LiveLimits | None = None
         self._stop = Stop(self._clock)
         self._stop_reporting = Stop(self._clock)  # The record outlives the sinks.
@@ -228,11 +231,20 @@ class Agent:
         if events := self._sinks.get("events"):
             events.wait_for_flush(EVENTS_HEAD_START_SECONDS)
 
+    def _store(self) -> Store:
+        """All share it, so that what it finds out about the server is asked only once."""
+        with self._opening:
+            assert self._settings.storage
+            self._opened = self._opened or pod_store(self._settings.storage, self._settings.identity)
+            return self._opened
+
     def _context(self, name: str) -> Context:
         ledger = Ledger(name, self.state, self._clock)
         queue = FileQueue(name, ledger, self.state, self._stop, self._scan.find)
         shared = self.state, self._stop, self._limits, self.allowance
-        return Context(self._settings, queue, ledger, *shared, lambda: self._reply, self._give_way)
+        return Context(
+            self._settings, queue, ledger, *shared, lambda: self._reply, self._store, self._give_way
+        )
 
     def _worker(self, context: Context, create: Callable[[], Job]) -> Worker:
         return Worker(context.queue.name, create, context.ledger, self._clock, self._stop, self._after_flush)
@@ -241,8 +253,9 @@ class Agent:
         settings, clock, stop = self._settings, self._clock, self._stop_reporting
         jobs: dict[str, Job] = {}
         if settings.storage:
+            key = layout.record_key(settings.storage, settings.identity)
             jobs["record"] = StoredRecord(
-                settings.storage, settings.identity, clock, lambda: self.reporting.record(stop.draining)
+                self._store, key, clock, lambda: self.reporting.record(stop.draining)
             )
         if settings.controller:
             jobs["check-in"] = CheckIns(settings, self.allowance, clock, stop, self.record, self.apply)

@@ -5,7 +5,6 @@ follows a change, which leaves an idle agent silent.
 """
 
 from collections.abc import Callable
-from functools import cached_property
 
 import msgspec
 
@@ -13,8 +12,7 @@ from runtelemetry.agent.pipeline.stop import Clock
 from runtelemetry.agent.process.reporting import health
 from runtelemetry.backoff import Backoff
 from runtelemetry.contract.record import DeliveryRecord
-from runtelemetry.contract.settings import Identity, Storage
-from runtelemetry.stores import Store, layout, pod_store
+from runtelemetry.stores import Store
 
 PAUSES = Backoff(30, 3600, jitter=0)
 _URGENCY = 4  # A change of health is written this many times sooner.
@@ -22,9 +20,9 @@ _URGENCY = 4  # A change of health is written this many times sooner.
 
 class StoredRecord:
     def __init__(
-        self, storage: Storage, identity: Identity, clock: Clock, record: Callable[[], DeliveryRecord]
+        self, store: Callable[[], Store], key: str, clock: Clock, record: Callable[[], DeliveryRecord]
     ) -> None:
-        self._storage, self._identity, self._clock, self._record = storage, identity, clock, record
+        self._store, self._key, self._clock, self._record = store, key, clock, record
         self._written: DeliveryRecord | None = None
         self._written_at, self._writes = 0.0, 0
 
@@ -32,8 +30,7 @@ class StoredRecord:
         record = self._record()
         if (seconds := self._seconds_until_due(record)) is None or seconds > 0:
             return seconds
-        key = layout.record_key(self._storage, self._identity)
-        self._store.put(key, msgspec.json.format(msgspec.json.encode(record)) + b"\n")
+        self._store().put(self._key, msgspec.json.format(msgspec.json.encode(record)) + b"\n")
         self._written, self._written_at, self._writes = record, self._clock.now(), self._writes + 1
         return None
 
@@ -49,10 +46,6 @@ class StoredRecord:
         if not urgent and _progress(record) == _progress(written):
             return None
         return self._written_at + PAUSES.pause(self._writes) / (_URGENCY if urgent else 1) - self._clock.now()
-
-    @cached_property
-    def _store(self) -> Store:
-        return pod_store(self._storage, self._identity)
 
 
 def _progress(record: DeliveryRecord) -> object:

@@ -1,20 +1,18 @@
 """Checks that a bucket still holds what was sent to it, since its owner may empty it at any time."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from posixpath import dirname, join
 
 from runtelemetry.agent.pipeline.context import Context
 from runtelemetry.agent.pipeline.queue import Entry
 from runtelemetry.errors import DeniedError, ServiceError
-from runtelemetry.stores import Store
 
 
 class Audit:
     """A restarted agent lists its objects. At its end, an agent looks for one, and lists if it is gone."""
 
-    def __init__(self, context: Context, store: Callable[[], Store], folder: str) -> None:
-        self._context, self._store, self._folder = context, store, folder
+    def __init__(self, context: Context, folder: str) -> None:
+        self._context, self._store, self._folder = context, context.store, folder
         self.owed = bool(context.ledger.totals.delivered_bytes or context.ledger.totals.sent_bytes)
         self._checked_at = context.ledger.totals.delivered_bytes
 

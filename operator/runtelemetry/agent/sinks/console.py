@@ -69,7 +69,7 @@ class ConsoleArchive(BucketSink):
         return RawBatch(self, lane, BATCH_BYTES, BATCH_BYTES, seals=in_pieces)
 
     def _in_pieces(self, container: str) -> bool:
-        return not self.stream(container).grows or self.store.keeps_overwritten()
+        return not self.stream(container).grows or self.context.store().keeps_overwritten()
 
     def _free(self, container: str) -> None:
         entry, file = self.context.queue.entry(container), self._spools.get(container)

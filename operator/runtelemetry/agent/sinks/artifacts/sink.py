@@ -49,7 +49,7 @@ class Artifacts:
         self._context, self._queue, self._clock = context, context.queue, context.clock
         self._url, self._names = layout.store_url(storage, identity), Names(storage, identity)
         self._uploader = Uploader(context)
-        self._audit = Audit(context, lambda: self._uploader.store, self._names.folder)
+        self._audit = Audit(context, self._names.folder)
         # A file must stay the same for this long to count as finished.
         self._settling_seconds = min(max(context.settings.flush_seconds, 1), 5)
         self._small, self._large = Pool(SMALL_AT_ONCE, self._try), Pool(LARGE_AT_ONCE, self._try)
@@ -146,7 +146,7 @@ class Artifacts:
         """By how much a file must grow before an update is worth its cost here."""
         if not self._uploader.appender.can_append:
             return SHARE_IF_SENT_WHOLE
-        return SHARE_IF_VERSIONS_ARE_KEPT if self._uploader.store.keeps_overwritten() else 0
+        return SHARE_IF_VERSIONS_ARE_KEPT if self._context.store().keeps_overwritten() else 0
 
     def _try(self, entry: Entry) -> None:
         """One file's trouble holds up no other file."""

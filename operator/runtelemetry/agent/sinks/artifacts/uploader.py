@@ -12,7 +12,7 @@ from runtelemetry.agent.pipeline.redaction import printable
 from runtelemetry.agent.sinks.artifacts.naming import digest, marked, owner
 from runtelemetry.agent.sinks.artifacts.source import Source
 from runtelemetry.errors import ConflictError, DeniedError
-from runtelemetry.stores import Metadata, Store, Stored, layout, pod_store
+from runtelemetry.stores import Metadata, Stored, layout
 from runtelemetry.stores.growing import Appender
 from runtelemetry.stores.span import StoredSpan
 
@@ -47,18 +47,13 @@ class Upload(msgspec.Struct, frozen=True, array_like=True):
 class Uploader:
     def __init__(self, context: Context) -> None:
         self._context, self._identity = context, context.settings.identity
+        self._store = context.store
         self._met_conflict = False
         self._told: set[str] = set()
 
     @cached_property
-    def store(self) -> Store:
-        """It is opened with the first file, so that a pod with none imports no SDK."""
-        assert self._context.settings.storage
-        return pod_store(self._context.settings.storage, self._identity)
-
-    @cached_property
     def appender(self) -> Appender:
-        return Appender(self.store, self._context.clock.now)
+        return Appender(self._store(), self._context.clock.now)
 
     def send(self, source: Source, wanted: str, earlier: Upload | None, displaced: bool) -> Upload:
         """A file is `displaced` if another now has the name under which it was first sent."""
@@ -142,9 +137,9 @@ class Uploader:
                 if self.appender.can_append:
                     raise
         elif keep_lines and self._look(aside := marked(wanted, _first(found))) is None:
-            copy = cast(IO[bytes], StoredSpan(self.store, found.key, found.size))
+            copy = cast(IO[bytes], StoredSpan(self._store(), found.key, found.size))
             with suppress(ConflictError):
-                self.store.upload(aside, copy, found.size, metadata=found.metadata, create_only=True)
+                self._store().upload(aside, copy, found.size, metadata=found.metadata, create_only=True)
             self._tell_of_other_name("got other content", wanted, aside, "what it held before")
         return self._overwrite(source, found.key, wanted, stamp)
 
@@ -188,7 +183,7 @@ class Uploader:
 
     def _upload(self, source: Source, key: str, stamp: Metadata, create_only: bool) -> Stored:
         stream = source.content.stream
-        stored = self.store.upload(
+        stored = self._store().upload(
             key, stream, source.size, metadata=stamp, create_only=create_only, check=source.check
         )
         self._context.ledger.sent(1, source.size)
@@ -200,14 +195,14 @@ class Uploader:
             return False
         if checksum is None:
             fetched = 0
-            for block in StoredSpan(self.store, stored.key, stored.size).blocks():
+            for block in StoredSpan(self._store(), stored.key, stored.size).blocks():
                 fetched = extend(fetched, block)
             checksum = str(fetched)
         return checksum == str(source.checksum(0, stored.size))
 
     def _look(self, key: str) -> Stored | None:
         with suppress(DeniedError):  # The credentials may be write-only.
-            return self.store.head(key)
+            return self._store().head(key)
         return None
 
     def _tell_of_other_name(self, why: str, wanted: str, key: str, what: str = "the file") -> None:

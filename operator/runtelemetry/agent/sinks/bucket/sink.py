@@ -21,7 +21,7 @@ from runtelemetry.agent.sinks.bucket.write_only import WriteOnlyStream
 from runtelemetry.agent.sources.events import highest_step
 from runtelemetry.agent.sources.records import frame
 from runtelemetry.errors import ConflictError, DeniedError
-from runtelemetry.stores import Store, layout, pod_store
+from runtelemetry.stores import layout
 from runtelemetry.stores.growing import STOPPED_GROWING_SECONDS, Appender
 
 MAY_READ = "may-read"
@@ -37,10 +37,10 @@ class BucketSink(Sink):
     def __init__(self, context: Context, folder: str, keys: Callable[[str], layout.Numbered]) -> None:
         """`keys` names a lane's objects, which all lie below `folder`."""
         assert context.settings.storage
-        self.context, self._storage, self._keys = context, context.settings.storage, keys
+        self.context, self._keys, storage = context, keys, context.settings.storage
         self.has_disk = True
-        self._staging = layout.staging(self._storage, context.settings.identity)
-        self._audit = Audit(context, lambda: self.store, folder)
+        self._staging = layout.staging(storage, context.settings.identity)
+        self._audit = Audit(context, folder)
         self._streams: dict[str, Stream] = {}
         self._loaded: set[str] = set()
         self._in_doubt: dict[str, tuple[str, Receipt]] = {}
@@ -48,15 +48,11 @@ class BucketSink(Sink):
         self._may_read = context.state.table(MAY_READ, bool)
         # Getting past thinned or damaged records is worth no request, so it goes with the next write.
         self._unwritten = context.state.table(f"{context.queue.name}/unwritten", bytes)
-        context.ledger.locate(join(layout.store_url(self._storage, context.settings.identity), folder))
-
-    @cached_property
-    def store(self) -> Store:
-        return pod_store(self._storage, self.context.settings.identity)
+        context.ledger.locate(join(layout.store_url(storage, context.settings.identity), folder))
 
     @cached_property
     def _appender(self) -> Appender:
-        return Appender(self.store, self.context.clock.now)
+        return Appender(self.context.store(), self.context.clock.now)
 
     def carry(self) -> None:
         """Have a runner send what waits."""
@@ -70,7 +66,7 @@ class BucketSink(Sink):
             self._loaded.clear()
             return 0
         if self._streams:
-            for note in self.store.notes():
+            for note in self.context.store().notes():
                 self.context.ledger.note(note)
             self._appender.tidy(0 if self.context.stop.draining else STOPPED_GROWING_SECONDS)
         if self._audit.at_end():
@@ -126,20 +122,22 @@ class BucketSink(Sink):
         if not may_read:
             self.context.ledger.note(WRITE_ONLY)
         kind = Stream if may_read else WriteOnlyStream
-        return kind(self.context, self.store, self._appender, keys, self._staging.offsets(keys.folder))
+        return kind(
+            self.context, self.context.store(), self._appender, keys, self._staging.offsets(keys.folder)
+        )
 
     def _can_read(self, keys: layout.Numbered) -> bool:
         """Credentials that allow nothing yet are not write-only: a write must work between two refusals."""
         if self._reads(keys):
             return True
         with suppress(ConflictError):
-            self.store.put(self._staging.probe, b"", create_only=True)
+            self.context.store().put(self._staging.probe, b"", create_only=True)
         return self._reads(keys)
 
     def _reads(self, keys: layout.Numbered) -> bool:
         try:
-            next(self.store.list(keys.prefix), None)
-            self.store.head(keys.key(0))
+            next(self.context.store().list(keys.prefix), None)
+            self.context.store().head(keys.key(0))
         except DeniedError:
             return False
         return True
