@@ -27,7 +27,7 @@ lint: $(READY) ## Style, types and the layering of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-local: $(READY) ## Unit tests, and tests on a real API server and MinIO
+test-local: $(READY) ## Unit tests, and tests on a real API server and real S3 servers
 	$(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=loadfile tests/unit tests/integration
 
 test-e2e: $(READY) ## Tests on a real node (Linux, root)

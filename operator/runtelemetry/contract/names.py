@@ -29,7 +29,7 @@ VERTEX_ENDPOINT_VARIABLE = "RUNTELEMETRY_VERTEX_ENDPOINT"
 LOGGING_ENDPOINT_VARIABLE = "RUNTELEMETRY_LOGGING_ENDPOINT"
 
 # Mounts inside an injected pod.
-STATE_DIR = "/.runtelemetry/state"  # the agent's cursors
+STATE_DIR = "/.runtelemetry/state"  # the agent's state store
 CONSOLE_DIR = "/.runtelemetry/console"  # shared by the relays and the agent
 RELAY_DIR = "/.runtelemetry/relay"  # the relay's own Python
 TOKEN_DIR = "/.runtelemetry/token"
