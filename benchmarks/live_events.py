@@ -1,5 +1,6 @@
 """A growing event file to S3, beside sync loops and writers that upload from inside the trainer."""
 
+import json
 import os
 import pickle
 import subprocess
@@ -18,10 +19,11 @@ from dev.environment import safe_environment
 from dev.minio import running_minio
 from dev.processes import wait_for
 from dev.tools import tool
+from runtelemetry.contract.names import API_VERSION
 from runtelemetry.contract.settings import Identity, Settings, Storage
 from runtelemetry.stores.s3 import MIN_PART_BYTES
 from testkit.event_files import NAME, bulky_record
-from testkit.processes import agent, measure
+from testkit.processes import Child, agent, measure
 from testkit.proxy import proxying
 
 INTERVAL_SECONDS = 1  # our flush interval, and each loop's pause
@@ -116,6 +118,25 @@ def ours(trial):
         trial.charge(child.stop())
 
 
+def sync_follow(trial):
+    storage = {"url": f"s3://{trial.bucket}", "path": "run", "endpoint": trial.endpoint}
+    spec = {"storage": storage, "flushInterval": f"{INTERVAL_SECONDS}s"}
+    resource = {
+        "apiVersion": API_VERSION,
+        "kind": "RunTelemetry",
+        "metadata": {"name": "bench"},
+        "spec": spec,
+    }
+    (trial.folder / "rt.yaml").write_text(json.dumps(resource))
+    command = [sys.executable, "-m", "runtelemetry", "sync", "--follow", "-f", trial.folder / "rt.yaml"]
+    environment, state = os.environ | {"XDG_STATE_HOME": str(trial.folder / "state")}, trial.folder / "state"
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with Child([*command, trial.folder / "logs"], env=environment, **quiet) as child:
+        wait_for(state.exists, "sync to start")
+        trial.train()
+        trial.charge(child.stop())
+
+
 def loop(command):
     def contender(trial):
         done = threading.Event()
@@ -168,6 +189,7 @@ def compare(minio, count, kilobytes, seconds_apart):
     steps = [range(n * RECORDS_A_FLUSH, (n + 1) * RECORDS_A_FLUSH) for n in range(count)]
     flushes = [[bulky_record(step, kilobytes * 1000 // RECORDS_A_FLUSH) for step in each] for each in steps]
     mine = Trial(minio, flushes, seconds_apart).run(ours)
+    followed = Trial(minio, flushes, seconds_apart).run(sync_follow)
     with ThreadPoolExecutor(len(PEERS)) as pool:  # at once, to save time: CPU is counted by process
         trials = pool.map(lambda peer: Trial(minio, flushes, seconds_apart).run(peer), PEERS.values())
         peers = dict(zip(PEERS, trials, strict=True))
@@ -216,6 +238,13 @@ def compare(minio, count, kilobytes, seconds_apart):
             {name: peer.peak_mib for name, peer in peers.items()},
             "under 64 MiB",
             mine.peak_mib < 64,
+        ),
+        Row(
+            f"{work}: peak memory through `sync --follow`",
+            followed.peak_mib,
+            "MiB",
+            target="under 64 MiB",
+            met=followed.peak_mib < 64,
         ),
     ]
 

@@ -1,7 +1,6 @@
 """The `runtelemetry` command."""
 
 import sys
-from pathlib import Path
 
 
 def main() -> None:
@@ -12,6 +11,8 @@ def main() -> None:
 
             run_agent()
         case ["install-relay", folder] if not folder.startswith("-"):
+            from pathlib import Path
+
             from runtelemetry.relay.install import install
 
             install(Path(folder))

@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 
 from runtelemetry.agent.sources.records import MAX_RECORD_BYTES, frame
-from runtelemetry.cli.local.settings import place
+from runtelemetry.cli.local.settings import rank_and_world_size
 from runtelemetry.contract import names
 from testkit import wait_for
 from testkit.event_files import NAME, TensorBoard, header, point, write
@@ -166,7 +166,7 @@ def test_mistakes_are_refused_before_anything_runs(command, tmp_path):
     ],
 )
 def test_rank_and_world_size(environment, expected):
-    assert place(environment) == expected
+    assert rank_and_world_size(environment) == expected
 
 
 def test_a_loss_that_a_killed_sync_had_counted_is_reported_once_by_the_next(launch, command, steps, watched):

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import msgspec
 import pytest
 from hypothesis import given, settings
@@ -11,7 +13,7 @@ from runtelemetry.agent.process.stored_record import StoredRecord
 from runtelemetry.contract.arithmetic import shortened_to
 from runtelemetry.contract.reasons import Reason
 from runtelemetry.contract.record import DeliveryRecord, Omission, SinkRecord
-from runtelemetry.contract.settings import Identity, Storage
+from runtelemetry.contract.settings import Identity
 from testkit.pod import FakeClock
 
 SINKS = ("events", "artifacts", "console", "vertex", "cloudLogging")
@@ -94,11 +96,11 @@ def test_the_state_of_a_later_release_is_not_misread(tmp_path):
     assert State(tmp_path).table("numbers", int).get("one") is None
 
 
-def test_the_record_is_rewritten_rarely_and_a_change_during_a_pause_follows_it(tmp_path, monkeypatch):
+def test_the_record_is_rewritten_rarely_and_a_change_during_a_pause_follows_it():
     clock, writes, day = FakeClock(), [], 86400
     record = DeliveryRecord(1, Identity("n", "r"), 0, 0, {"events": SinkRecord()})
-    keeper = StoredRecord(Storage(f"file://{tmp_path}", "pod"), record.identity, clock, lambda: record)
-    monkeypatch.setattr(keeper._store, "put", lambda *_: writes.append((now, record)))
+    store = SimpleNamespace(put=lambda *_: writes.append((now, record)))
+    keeper = StoredRecord(lambda: store, "record.json", clock, lambda: record)
     due = None
     for now in range(0, 2 * day, 30):
         clock.sleep(30)

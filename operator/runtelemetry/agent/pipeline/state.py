@@ -135,10 +135,10 @@ def _remove_if_unusable(path: Path) -> None:
     """A power cut can damage the file, or a later release wrote it. Sending again is better than never."""
     try:
         with closing(sqlite3.connect(path)) as sql:
-            (version,), (verdict,) = (
+            (version,), (health,) = (
                 sql.execute(f"PRAGMA {ask}").fetchone() for ask in ("user_version", "quick_check")
             )
-            if version <= VERSION and verdict == "ok":
+            if version <= VERSION and health == "ok":
                 return
     except sqlite3.OperationalError:  # The disk is at fault, and not the file.
         raise

@@ -1,6 +1,7 @@
 """The agent itself: one worker scans, each sink has another, and the caller's thread keeps the deadline."""
 
 import ctypes
+import gc
 import math
 import threading
 from collections.abc import Callable, Mapping
@@ -17,7 +18,6 @@ from runtelemetry.agent.pipeline.ledger import Ledger
 from runtelemetry.agent.pipeline.queue import FileQueue
 from runtelemetry.agent.pipeline.state import State
 from runtelemetry.agent.pipeline.stop import Clock, Stop
-from runtelemetry.agent.process.check_in import CheckIns
 from runtelemetry.agent.process.registry import SINKS, SinkType
 from runtelemetry.agent.process.reporting import Reporting
 from runtelemetry.agent.process.scanning import Scanning
@@ -39,6 +39,7 @@ CLOSING_SECONDS = 3  # These are kept back from the grace period, for the final 
 SHORTEST_GRACE_SECONDS = 2  # The kubelet gives this much, whatever the pod says.
 _POLL_SECONDS = 0.02
 _REPORT_SECONDS = 0.25
+_OBJECTS_BETWEEN_COLLECTIONS = 15_000
 _M_ARENA_MAX = -8
 
 
@@ -87,7 +88,7 @@ class Agent:
             worker.wake()
 
     def start(self) -> None:
-        _share_one_heap()
+        _tune_memory()
         self._threaded = True
         for worker in self._workers:
             worker.start()
@@ -258,6 +259,8 @@ class Agent:
                 self._store, key, clock, lambda: self.reporting.record(stop.draining)
             )
         if settings.controller:
+            from runtelemetry.agent.process.check_in import CheckIns  # Only a pod needs an HTTP client.
+
             jobs["check-in"] = CheckIns(settings, self.allowance, clock, stop, self.record, self.apply)
         return [
             Worker(name, partial(jobs.__getitem__, name), Ledger(name, self.state, clock), clock, stop)
@@ -265,8 +268,10 @@ class Agent:
         ]
 
 
-def _share_one_heap() -> None:
-    """glibc gives each thread a heap of its own, and what one has freed is then of no use to the next."""
+def _tune_memory() -> None:
+    # A batch makes thousands of small tuples, which the collector would otherwise walk again and again.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    # glibc gives each thread a heap of its own, and what one has freed is then of no use to the next.
     with suppress(AttributeError):  # Another C library has no such call.
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 

@@ -4,7 +4,6 @@ import os
 import signal
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 if TYPE_CHECKING:
@@ -48,6 +47,8 @@ def _check_in_restarts() -> None:
 
 def _leave_restarts() -> None:
     """Tell status why there was no last flush, unless an agent got far enough to leave its own record."""
+    from pathlib import Path
+
     import msgspec
 
     from runtelemetry.contract.names import TERMINATION_LOG

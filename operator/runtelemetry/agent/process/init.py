@@ -16,7 +16,6 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import NoReturn
 
 from runtelemetry.backoff import Backoff
@@ -191,7 +190,8 @@ def _memory_ceiling() -> float | None:
 def _private_bytes(pid: int) -> int:
     """Pages of files are left out, since the kernel takes them back before it kills anything."""
     try:
-        _size, resident, of_files, *_ = map(int, Path(f"/proc/{pid}/statm").read_bytes().split())
+        with open(f"/proc/{pid}/statm", "rb") as file:  # noqa: PTH123 (pathlib would take a megabyte.)
+            _size, resident, of_files, *_ = map(int, file.read().split())
     except (OSError, ValueError):
         return 0
     return (resident - of_files) * os.sysconf("SC_PAGESIZE")

@@ -13,7 +13,7 @@ from runtelemetry.agent.pipeline.stages import Chunk, Reading, Source
 from runtelemetry.agent.sources.records import FRAME_BYTES, HEADER_BYTES, Parsed, find_header, parse
 from runtelemetry.contract.reasons import Reason
 
-CHUNK_BYTES = 1024 * 1024
+CHUNK_BYTES = 256 * 1024
 _FIRST_WINDOW_BYTES = 256
 _WALL_TIME = struct.Struct("<Bd")
 _WALL_TIME_FIELD = 0x09

@@ -16,7 +16,7 @@ from runtelemetry.policy.settings import to_settings
 from runtelemetry.stores.layout import digest
 
 # Rank and world size, from the first launcher that has set them.
-_PLACES = (
+_RANK_VARIABLES = (
     ("RANK", "WORLD_SIZE"),
     ("NODE_RANK", "NNODES"),
     ("PET_NODE_RANK", "PET_NNODES"),
@@ -53,9 +53,8 @@ def for_sync(resource_file: Path, name: str, folder: Path) -> Settings:
     return settings
 
 
-def place(environment: Mapping[str, str]) -> tuple[int, int]:
-    """Rank and world size."""
-    for rank_variable, size_variable in _PLACES:
+def rank_and_world_size(environment: Mapping[str, str]) -> tuple[int, int]:
+    for rank_variable, size_variable in _RANK_VARIABLES:
         if environment.get(rank_variable, "").isdecimal():
             rank = int(environment[rank_variable])
             return rank, max(rank + 1, _number(environment, size_variable))
@@ -71,7 +70,7 @@ def _read(resource_file: Path) -> RunTelemetry:
 
 def _settings(resource: RunTelemetry, name: str, folders: list[Path]) -> Settings:
     paths = tuple(dict.fromkeys(str(folder.resolve()) for folder in folders))
-    rank, world_size = place(os.environ)
+    rank, world_size = rank_and_world_size(os.environ)
     namespace = resource.metadata.namespace or "default"
     run_name = name or f"{resource.metadata.name}-{Path(paths[0]).name}"
     host = socket.gethostname()
@@ -106,7 +105,7 @@ def _launch_id(environment: Mapping[str, str]) -> str:
     """The same for all the processes of one launch, and as far as can be had, new for each launch."""
     if job := environment.get("SLURM_JOB_ID"):
         return job
-    if place(environment)[1] > 1:
+    if rank_and_world_size(environment)[1] > 1:
         return environment.get("TORCHELASTIC_RUN_ID", "run")
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
 

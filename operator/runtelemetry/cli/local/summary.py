@@ -14,8 +14,8 @@ def is_whole(record: DeliveryRecord) -> bool:
 
 
 def lines(record: DeliveryRecord) -> Iterator[str]:
-    verdict = "nothing was left behind" if is_whole(record) else "NOT everything was delivered"
-    yield f"Run {record.identity.run_name}: {verdict}."
+    outcome = "nothing was left behind" if is_whole(record) else "NOT everything was delivered"
+    yield f"Run {record.identity.run_name}: {outcome}."
     for name, sink in record.sinks.items():
         first, *details = map(_plain, _sink_lines(sink))
         yield f"  {name:<13} {first}"
