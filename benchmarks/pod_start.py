@@ -21,7 +21,7 @@ from dev.processes import wait_for
 from runtelemetry.contract import names
 
 ROUNDS = 9
-MOST_SECONDS_MORE = 2
+MOST_SECONDS_MORE = 0.8
 UNINJECTED, AGENT, RELAY = "", "agent", "relay"  # as the names of resources
 
 # Busybox's date has whole seconds only, so the time is read from a file.
@@ -75,8 +75,8 @@ def rows(team, rounds):
             seconds,
             "s",
             {"uninjected": plain},
-            f"under {MOST_SECONDS_MORE} s more",
-            seconds - plain < MOST_SECONDS_MORE,
+            f"at most {MOST_SECONDS_MORE} s more",
+            seconds - plain <= MOST_SECONDS_MORE,
             f"{seconds - plain:.2f} s more; medians of {rounds}, with the images on the node",
         )
 

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 from benchmarks.harness import Row, report, scale_argument
+from dev.images import build_relay
 from runtelemetry.relay import launch
 from testkit.fakes import console
 from testkit.processes import measure
@@ -18,6 +19,7 @@ SETTINGS = '{"interval":{"steps":100},"level":"INFO","progressSeconds":30,"lines
 OWN_PATTERN = SETTINGS[:-1] + r',"stepPattern":"iter (\\d+) "}'
 LINES = 1_000_000
 STARTS = 30
+INSTALL = "import sys; from runtelemetry.relay.install import install; install(*sys.argv[1:])"
 
 # The obvious way to write a console filter in Python: a regular expression for each line.
 LINE_BY_LINE = r"""
@@ -152,7 +154,7 @@ def main():
     scale = scale_argument(__doc__)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        installed = measure([sys.executable, "-m", "runtelemetry", "install-relay", folder / "runtime"])
+        installed = measure([sys.executable, "-c", INSTALL, folder / "runtime", build_relay(folder)])
         size = sum(path.stat().st_size for path in (folder / "runtime").rglob("*")) / 2**20
         rows = [
             *throughput_rows(folder, scale),

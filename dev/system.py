@@ -22,6 +22,13 @@ PACKAGES = {
     "iptables": "iptables",
     "mmdebstrap": "mmdebstrap",
 }
+# Tests and benchmarks link the relay outside an image with these.
+RELAY_PACKAGES = {
+    "gcc": "gcc",
+    "libpython3-dev": "/usr/share/doc/libpython3-dev/copyright",
+    "python3": "/usr/bin/python3",
+    "zlib1g-dev": "/usr/include/zlib.h",
+}
 
 
 def prepare_system() -> None:
@@ -32,20 +39,24 @@ def prepare_system() -> None:
         raise UnavailableError("a Kubernetes node needs root")
     try:
         run("unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "true")
-        with exclusively("apt"):
-            _install_missing()
+        install_packages(PACKAGES)
     except CommandError as error:
         raise UnavailableError(f"this machine cannot run a Kubernetes node: {error}") from error
 
 
-def _install_missing() -> None:
+def install_packages(packages: dict[str, str]) -> None:
+    with exclusively("apt"):
+        _install_missing(packages)
+
+
+def _install_missing(packages: dict[str, str]) -> None:
     missing = [
-        name for name, sign in PACKAGES.items() if not (shutil.which(sign) or Path("/", sign).is_file())
+        name for name, sign in packages.items() if not (shutil.which(sign) or Path("/", sign).is_file())
     ]
     if not missing:
         return
-    if not shutil.which("apt-get"):
-        raise UnavailableError(f"a Kubernetes node needs these Debian packages: {', '.join(missing)}")
+    if not shutil.which("apt-get") or os.geteuid() != 0:
+        raise UnavailableError(f"these Debian packages are needed: {', '.join(missing)}")
     print(f"Installing with apt-get: {', '.join(missing)}", flush=True)
     # One unreachable third-party source fails the update, although Debian's own lists have arrived.
     run("apt-get", "update", check=False)

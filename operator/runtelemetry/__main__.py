@@ -1,7 +1,6 @@
 """The `runtelemetry` command."""
 
 import sys
-from pathlib import Path
 
 
 def main() -> None:
@@ -14,7 +13,7 @@ def main() -> None:
         case ["install-relay", folder] if not folder.startswith("-"):
             from runtelemetry.relay.install import install
 
-            install(Path(folder))
+            install(folder)
         case _:
             from runtelemetry.cli.app import app
 

@@ -2,9 +2,13 @@
 
 import os
 import select
+import termios
 from contextlib import suppress
+from fcntl import ioctl
 
 _READ_BYTES = 64 * 1024
+# The static relay has only the constants of `termios`, so it handles the kernel's two structures itself.
+_MODES_BYTES, _OUTPUT_MODES, _SIZE_BYTES = 64, slice(4, 8), 8
 
 
 class Channel:
@@ -67,12 +71,14 @@ def readable(channels: list[Channel], seconds: float | None, also: int | None = 
 
 def _terminal_like(terminal: int) -> tuple[int, int]:
     """A trainer at a terminal must still find one, or it would buffer its lines and drop its colours."""
-    import termios
-
     source, entrance = os.openpty()
-    modes = termios.tcgetattr(entrance)
-    modes[1] &= ~termios.OPOST  # The real terminal translates newlines.
-    termios.tcsetattr(entrance, termios.TCSANOW, modes)
-    with suppress(termios.error):
-        termios.tcsetwinsize(entrance, termios.tcgetwinsize(terminal))
+    modes = bytearray(ioctl(entrance, termios.TCGETS, bytes(_MODES_BYTES)))
+    modes[_OUTPUT_MODES] = bytes(4)  # The real terminal translates newlines.
+    ioctl(entrance, termios.TCSETS, modes)
+    _copy_size(terminal, entrance)
     return source, entrance
+
+
+def _copy_size(terminal: int, other: int) -> None:
+    with suppress(OSError):
+        ioctl(other, termios.TIOCSWINSZ, ioctl(terminal, termios.TIOCGWINSZ, bytes(_SIZE_BYTES)))

@@ -3,18 +3,15 @@
 Settings travel in arguments, so that the trainer's environment stays as its user wrote it.
 """
 
+import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
-# Paths inside an installed runtime. The webhook names them without knowing which Python is installed.
-LOADER = "runtelemetry-relay"
-LIBRARIES = "lib"
-PYTHON = "python"
-BOOT = "runtelemetry/relay/boot.py"
+PROGRAM = "runtelemetry-relay"  # the static program that runs in pods
+_BOOT = "runtelemetry/relay/boot.py"  # the script that runs under the user's own Python
 
-# No PYTHON* variables, no site packages, no writes, and text that does not depend on the image's locale.
-_PYTHON_FLAGS = ("-I", "-S", "-B", "-Xutf8")
+# No PYTHON* variables, no site packages, no writes, and text that does not depend on the locale.
+PYTHON_FLAGS = ("-I", "-S", "-B", "-Xutf8")
 
 
 def wrap(
@@ -26,10 +23,8 @@ def wrap(
     archive: bool = False,
     checkpoints: bool = False,
 ) -> list[str]:
-    """A container's `command` under the runtime that `install` puts in `runtime_dir`. `args` may follow."""
-    python = [f"{runtime_dir}/{LOADER}", "--library-path", f"{runtime_dir}/{LIBRARIES}"]
-    python += [f"{runtime_dir}/{PYTHON}", *_PYTHON_FLAGS, f"{runtime_dir}/{BOOT}"]
-    return [*python, *_arguments(settings_json, spool_dir, archive, checkpoints), *command]
+    """A container's `command` under the program that `install` puts in `runtime_dir`. `args` may follow."""
+    return [f"{runtime_dir}/{PROGRAM}", *_arguments(settings_json, spool_dir, archive, checkpoints), *command]
 
 
 def wrap_locally(
@@ -41,7 +36,7 @@ def wrap_locally(
     checkpoints: bool = False,
 ) -> list[str]:
     """The same, under the running interpreter."""
-    python = [sys.executable, *_PYTHON_FLAGS, str(Path(__file__).with_name("boot.py"))]
+    python = [sys.executable, *PYTHON_FLAGS, os.path.join(os.path.dirname(__file__), "boot.py")]
     return [*python, *_arguments(settings_json, spool_dir, archive, checkpoints), *command]
 
 
@@ -49,7 +44,7 @@ def unwrap(command: Sequence[str]) -> list[str]:
     """The trainer's own command. One that is not wrapped comes back as it is."""
     if "--" in command:
         end = command.index("--")
-        if any(word.endswith(f"/{BOOT}") for word in command[:end]):
+        if command[0].endswith(f"/{PROGRAM}") or any(word.endswith(f"/{_BOOT}") for word in command[:end]):
             return list(command[end + 1 :])
     return list(command)
 

@@ -1,20 +1,19 @@
-"""The installed runtime, in a root that holds nothing else but busybox."""
+"""The static relay, in a root that holds nothing else but busybox."""
 
 import os
 import shutil
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from dev import REPOSITORY, UnavailableError
+from dev import UnavailableError
+from dev.images import build_relay
 from runtelemetry.relay import files, install, launch
 from testkit import skipping_if_unavailable, wait_for
 from testkit.fakes.console import ORBAX
 
-INSTALL = "import sys; from runtelemetry.relay.install import install; install(sys.argv[1])"
 NOBODY = 65534
 
 
@@ -25,29 +24,39 @@ def needs(condition, what):
 
 
 @pytest.fixture(scope="module")
-def runtime(tmp_path_factory):
+def built(tmp_path_factory):
+    with skipping_if_unavailable():
+        return build_relay(tmp_path_factory.mktemp("built"))
+
+
+@pytest.fixture(scope="module")
+def runtime(built, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runtime")
-    install.install(folder)
+    install.install(folder, built)
     return folder
 
 
-def image_with(python, root):
-    """An image with a static shell and no libc, and the runtime as `python` installs it."""
+def static_busybox():
     busybox = shutil.which("busybox")
-    needs(os.geteuid() == 0, "root, for chroot")
     needs(busybox and subprocess.run(["ldd", busybox], capture_output=True).returncode, "a static busybox")
-    needs(Path(python).exists(), python)
+    return busybox
+
+
+def image_with(built, root):
+    """An image with a static shell, no libc, and the installed relay."""
+    needs(os.geteuid() == 0, "root, for chroot")
     for folder in ("bin", "etc", "proc", "console"):
         (root / folder).mkdir()
     root.chmod(0o755)
     (root / "console").chmod(0o777)
-    shutil.copy(busybox, root / "bin")
+    shutil.copy(static_busybox(), root / "bin")
     (root / "bin/sh").symlink_to("busybox")
-    command = [python, "-B", "-c", INSTALL, root / "relay"]
-    done = subprocess.run(
-        command, env={"PYTHONPATH": REPOSITORY / "operator"}, umask=0o077, capture_output=True
-    )
-    assert (done.returncode, done.stderr) == (0, b"")
+    (root / "relay").mkdir()
+    umask = os.umask(0o077)
+    try:
+        install.install(root / "relay", built)
+    finally:
+        os.umask(umask)
 
 
 def wrapped(script):
@@ -55,9 +64,8 @@ def wrapped(script):
     return launch.wrap(["sh", "-c", script], settings, "/console/trainer", "/relay", checkpoints=True)
 
 
-@pytest.mark.parametrize("python", [sys.executable, "/usr/bin/python3"])
-def test_it_runs_as_another_user_in_an_image_with_no_libc(python, tmp_path):
-    image_with(python, tmp_path)
+def test_it_runs_as_another_user_in_an_image_with_no_libc(built, tmp_path):
+    image_with(built, tmp_path)
     (tmp_path / "etc/ld.so.preload").write_text("/lib/libvgpu.so\n")
     command = [
         "chroot",
@@ -71,8 +79,8 @@ def test_it_runs_as_another_user_in_an_image_with_no_libc(python, tmp_path):
     assert (tmp_path / "console/trainer" / files.CHECKPOINTS).stat().st_size
 
 
-def test_as_first_process_it_reaps_orphans_and_reports_a_signal_as_a_shell_does(tmp_path):
-    image_with(sys.executable, tmp_path)
+def test_as_first_process_it_reaps_orphans_and_reports_a_signal_as_a_shell_does(built, tmp_path):
+    image_with(built, tmp_path)
     unshare = ["unshare", "--pid", "--kill-child", "--mount-proc", f"--root={tmp_path}"]
     needs(subprocess.run([*unshare, "/bin/sh", "-c", ":"]).returncode == 0, "PID namespaces")
     script = """
@@ -98,13 +106,13 @@ def test_the_trainers_loader_variables_reach_it_and_leave_us_alone(runtime, tmp_
         "LD_PRELOAD": "/opt/libtcmalloc.so",
         "LD_AUDIT": "/opt/audit.so",
         "LD_LIBRARY_PATH": str(tmp_path),
+        "PYTHONHOME": "/nowhere",
+        "LC_ALL": "ja_JP.eucJP",
     }
-    # The runtime's own Python stands for a trainer that these do not upset.
-    python = launch.wrap([], "", "", str(runtime))[:4]
-    trainer = [*python, "-IS", "-c", "print(open('/proc/self/environ').read())"]
+    trainer = [static_busybox(), "cat", "/proc/self/environ"]
     command = launch.wrap(trainer, "{}", str(tmp_path / "spool"), str(runtime))
     result = subprocess.run(command, env=variables, capture_output=True, text=True)
-    assert (result.stdout, result.stderr) == ("".join(f"{k}={v}\0" for k, v in variables.items()) + "\n", "")
+    assert (result.stdout, result.stderr) == ("".join(f"{k}={v}\0" for k, v in variables.items()), "")
 
 
 def test_all_that_the_relay_imports_late_is_installed(runtime, tmp_path):
@@ -119,18 +127,17 @@ def test_all_that_the_relay_imports_late_is_installed(runtime, tmp_path):
     assert (tmp_path / files.CHECKPOINTS).stat().st_size
 
 
-def test_installing_again_does_not_disturb_a_running_relay(runtime, tmp_path):
+def test_installing_again_does_not_disturb_a_running_relay(built, runtime, tmp_path):
     command = launch.wrap(["cat"], "{}", str(tmp_path), str(runtime))
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         wait_for((tmp_path / files.COUNTS).exists, "the relay")
-        install.install(runtime)
+        install.install(runtime, built)
         assert process.communicate(b"still here\n")[0] == b"still here\n"
-    assert (runtime / launch.LOADER).read_bytes().startswith(b"\x7fELF")
+    assert (runtime / launch.PROGRAM).read_bytes().startswith(b"\x7fELF")
 
 
-def test_when_the_runtime_does_not_work_the_trainer_still_runs(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(install, "_RENAMED_IN_LOADER", [(b"ELF", b"BAD")])
-    install.install(tmp_path)
+def test_when_the_relay_cannot_be_copied_the_trainer_still_runs(tmp_path, capsys):
+    install.install(tmp_path, tmp_path / "missing")
     assert "Cannot install the relay" in capsys.readouterr().err
     trainer = ["sh", "-c", 'printf "<%s>" "$@"; exit 42', "sh", "a b", "--"]
     result = subprocess.run(launch.wrap(trainer, "{}", "/spool", str(tmp_path)), capture_output=True)
