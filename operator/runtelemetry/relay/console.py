@@ -25,7 +25,7 @@ class Console:
         self._channels = channels
         self._live_path = os.path.join(os.path.dirname(spool_dir), files.LIVE_LIMITS)
         self._live_json = b""
-        self._recorder = Recorder(spool_dir, archive=archive, find_checkpoints="--checkpoints" in flags)
+        self.recorder = Recorder(spool_dir, archive=archive, find_checkpoints="--checkpoints" in flags)
         self._admitted = limits.admitted(settings_json)
         self._pattern = StepPattern(self._admitted.step_pattern) if self._admitted.step_pattern else None
         self._throttle: Throttle | None = Throttle(
@@ -38,7 +38,7 @@ class Console:
         self.tick()
 
     def relay(self, channel: Channel, chunk: bytes) -> None:
-        self._recorder.record(channel.number, chunk)
+        self.recorder.record(channel.number, chunk)
         if self._throttle:
             unjudged = self._throttle.unjudged(channel.number)
             try:
@@ -49,7 +49,7 @@ class Console:
         channel.write(chunk)
 
     def tick(self) -> None:
-        self._recorder.save_counts()
+        self.recorder.save_counts()
         if throttle := self._throttle:
             try:
                 self._follow_live_limits(throttle)
@@ -61,7 +61,7 @@ class Console:
                 self._give_up(throttle, error)
 
     def finish(self, code: int, at: float) -> None:
-        self._recorder.finish(code, at)
+        self.recorder.finish(code, at)
         self.tick()
         if self._throttle:
             try:

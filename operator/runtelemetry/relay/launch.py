@@ -34,10 +34,11 @@ def wrap_locally(
     *,
     archive: bool = False,
     checkpoints: bool = False,
+    under_run: bool = False,
 ) -> list[str]:
-    """The same, under the running interpreter."""
+    """The same, under the running interpreter. `under_run` says that the relay's parent sorts its signals."""
     python = [sys.executable, *PYTHON_FLAGS, os.path.join(os.path.dirname(__file__), "boot.py")]
-    return [*python, *_arguments(settings_json, spool_dir, archive, checkpoints), *command]
+    return [*python, *_arguments(settings_json, spool_dir, archive, checkpoints, under_run), *command]
 
 
 def unwrap(command: Sequence[str]) -> list[str]:
@@ -49,7 +50,10 @@ def unwrap(command: Sequence[str]) -> list[str]:
     return list(command)
 
 
-def _arguments(settings_json: str, spool_dir: str, archive: bool, checkpoints: bool) -> list[str]:
+def _arguments(
+    settings_json: str, spool_dir: str, archive: bool, checkpoints: bool, under_run: bool = False
+) -> list[str]:
     # The kubelet expands $(NAME) and $$ in a command, and a step pattern may hold either.
     literal = settings_json.replace("$", "\\u0024")
-    return [literal, spool_dir, *["--archive"] * archive, *["--checkpoints"] * checkpoints, "--"]
+    flags = {"--archive": archive, "--checkpoints": checkpoints, "--under-run": under_run}
+    return [literal, spool_dir, *(flag for flag, is_set in flags.items() if is_set), "--"]

@@ -6,7 +6,8 @@ import sys
 from contextlib import suppress
 from time import monotonic, sleep
 
-from runtelemetry.relay.channels import Channel, open_channels, readable
+from runtelemetry.relay.channels import Channel, open_channels, readable, warn
+from runtelemetry.relay.parent import fill_closed_streams
 from runtelemetry.relay.trainer import Trainer, become
 
 TYPE_CHECKING = False
@@ -30,16 +31,20 @@ def main(arguments: list[str]) -> "NoReturn":
     end = arguments.index("--")
     (settings_json, spool_dir, *flags), command = arguments[:end], arguments[end + 1 :]
     if sys.platform != "linux":
-        _warn("the relay needs Linux; the console is neither throttled nor archived")
+        warn("the relay needs Linux; the console is neither throttled nor archived")
         become(command)
+    channels: list[Channel] = []
     try:
+        fill_closed_streams()
         channels = open_channels()
-        trainer = Trainer(command, {1: channels[0].entrance, 2: channels[-1].entrance})
-    except Exception as error:
-        _warn(f"the console is neither throttled nor archived, after {error!r}")
+        for channel in channels:
+            channel.attach()
+        trainer = Trainer(command, channels, under_run="--under-run" in flags)
+    except Exception as error:  # There may be no room for us both, so become the one that matters.
+        for channel in channels:
+            channel.detach()
+        warn(f"the console is neither throttled nor archived, after {error!r}")
         become(command)
-    for channel in channels:
-        os.close(channel.entrance)
 
     try:
         # Imported only now, so that the trainer does not wait for it.
@@ -47,13 +52,14 @@ def main(arguments: list[str]) -> "NoReturn":
 
         _relay(trainer, channels, Console(channels, settings_json, spool_dir, flags))
     except Exception as error:
-        _warn(f"the console is no longer throttled or archived, after {error!r}")
+        warn(f"the console is no longer throttled or archived, after {error!r}", channels[-1].target)
         _relay(trainer, channels, None)
     _leave_a_copier(channels)
     trainer.end_alike()
 
 
 def _relay(trainer: Trainer, channels: list[Channel], console: "Console | None") -> None:
+    trainer.hurry = lambda: _end_if_stalled(trainer, channels, console)
     reads, next_tick = 0, monotonic() + _TICK_SECONDS
     while trainer.status is None:
         moved = _move(readable(channels, _TICK_SECONDS, also=trainer.ended), console)
@@ -62,9 +68,13 @@ def _relay(trainer: Trainer, channels: list[Channel], console: "Console | None")
             sleep(_NAP_SECONDS)
         if monotonic() >= next_tick:
             reads, next_tick = 0, monotonic() + _TICK_SECONDS
+            for channel in channels:
+                channel.follow_size()
             if console:
                 console.tick()
 
+    for channel in channels:
+        channel.detach()
     # What the trainer itself wrote is in the pipes by now, and gets out however long our reader takes.
     for _ in range(_LARGEST_PIPE_READS):
         _move(readable(channels, 0), console)
@@ -73,6 +83,24 @@ def _relay(trainer: Trainer, channels: list[Channel], console: "Console | None")
         _move(readable(channels, left), console)
     if console:
         console.finish(trainer.wait(), trainer.ended_at)
+
+
+def _end_if_stalled(trainer: Trainer, channels: list[Channel], console: "Console | None") -> None:
+    """Once we are told to end, a reader that takes nothing must not keep us. The archive still gets all."""
+    while not (stalled := next((each for each in channels if each.take_over_if_stalled()), None)):
+        sleep(_TICK_SECONDS)
+    for _ in range(_LARGEST_PIPE_READS):
+        for channel in readable(channels, 0):
+            chunk = channel.read()
+            if console:
+                console.recorder.record(channel.number, chunk)
+            if channel is not stalled:
+                channel.offer(chunk)
+    if console:
+        console.recorder.finish(trainer.wait(), trainer.ended_at)
+    if channels[-1] is not stalled:
+        channels[-1].offer(b"[runtelemetry] nobody reads stdout, so its end was not shown\n")
+    os._exit(trainer.wait())
 
 
 def _move(ready: list[Channel], console: "Console | None") -> int:
@@ -96,8 +124,3 @@ def _leave_a_copier(channels: list[Channel]) -> None:
             while any(channel.is_open for channel in channels):
                 _move(readable(channels, None), None)
             os._exit(0)
-
-
-def _warn(text: str) -> None:
-    with suppress(OSError):
-        os.write(2, os.fsencode(f"[runtelemetry] {text}\n"))

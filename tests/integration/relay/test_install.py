@@ -61,7 +61,9 @@ def image_with(built, root):
 
 def wrapped(script):
     settings = '{"level": "INFO"}'
-    return launch.wrap(["sh", "-c", script], settings, "/console/trainer", "/relay", checkpoints=True)
+    return launch.wrap(
+        ["sh", "-c", script], settings, "/console/trainer", "/relay", archive=True, checkpoints=True
+    )
 
 
 def test_it_runs_as_another_user_in_an_image_with_no_libc(built, tmp_path):
@@ -98,6 +100,17 @@ def test_as_first_process_it_reaps_orphans_and_reports_a_signal_as_a_shell_does(
         relay = int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())
         os.kill(relay, signal.SIGTERM)
         assert process.wait() == 143
+
+
+def test_what_is_written_to_the_first_processs_streams_is_throttled_and_archived(built, tmp_path):
+    image_with(built, tmp_path)
+    unshare = ["unshare", "--pid", "--kill-child", "--mount-proc", f"--root={tmp_path}"]
+    needs(subprocess.run([*unshare, "/bin/sh", "-c", ":"]).returncode == 0, "PID namespaces")
+    script = "echo DEBUG x > /proc/1/fd/1; echo out > /proc/1/fd/1; echo err > /proc/1/fd/2"
+    result = subprocess.run([*unshare, *wrapped(script)], capture_output=True)
+    assert result.stdout == b"out\n"
+    assert result.stderr.startswith(b"err\n[runtelemetry] held back 1 line ")
+    assert (tmp_path / "console/trainer" / files.segment_name(0)).read_bytes() == b"DEBUG x\nout\nerr\n"
 
 
 def test_the_trainers_loader_variables_reach_it_and_leave_us_alone(runtime, tmp_path):

@@ -8,7 +8,6 @@ import signal
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -21,20 +20,18 @@ from runtelemetry.agent.redaction import describe
 from runtelemetry.agent.supervisor import Agent
 from runtelemetry.cli.local import summary
 from runtelemetry.cli.local.settings import UsageError
+from runtelemetry.cli.local.stderr import BackgroundStderr
+from runtelemetry.cli.local.trainer import Trainer
 from runtelemetry.contract import names
 from runtelemetry.contract.record import DeliveryRecord
 from runtelemetry.contract.settings import Settings
 from runtelemetry.relay import files as relay_files
 from runtelemetry.relay import launch
+from runtelemetry.relay.parent import fill_closed_streams
 
 log = logging.getLogger(__name__)
 
 _ENDING = {signal.SIGTERM, signal.SIGINT}
-_FORWARDED = _ENDING | {signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
-_SENT_BY_KERNEL = 0x80
-# A signal this soon after the command's end is taken to be the one that ended it.
-_ECHO_SECONDS = 1
-_NOT_FOUND, _NOT_EXECUTABLE = 127, 126
 _SPOOL = "trainer"
 
 
@@ -66,8 +63,9 @@ def sync(settings: Settings, follow: bool) -> NoReturn:
 
 
 def run(settings: Settings, command: list[str], resource_file: Path) -> NoReturn:
-    # Before any thread starts, so that all inherit the mask and one of them can wait for signals.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED)
+    fill_closed_streams()
+    trainer = Trainer()
+    stderr = BackgroundStderr()
     _log_to_stderr()
     session = None
     try:
@@ -78,25 +76,15 @@ def run(settings: Settings, command: list[str], resource_file: Path) -> NoReturn
     except Exception as error:
         log.warning("Running with no telemetry, after %s", describe(error))
         session = None
-    trainer = _spawn(command, names.trainer_variables(settings.paths[0]) | dict(os.environ), mask)
-    ended_at: float | None = None
-
-    def on_signal(number: int, from_terminal: bool) -> None:
-        if ended_at is None and not from_terminal:
-            with suppress(ProcessLookupError):
-                os.kill(trainer, number)
-        elif session and ended_at and number in _ENDING and time.monotonic() - ended_at > _ECHO_SECONDS:
-            session.agent.give_up()
-
-    _on_signals(_FORWARDED, on_signal)
-    code = os.waitstatus_to_exitcode(os.waitpid(trainer, 0)[1])
-    ended_at = time.monotonic()
+    variables = names.trainer_variables(settings.paths[0])
+    code = trainer.run(command, variables, interrupt=session.agent.give_up if session else lambda: None)
     try:
         if session:
             _report(session.finish(), settings, resource_file)
     except Exception as error:
         log.warning("The last flush failed: %s", describe(error))
-    _exit(code if code >= 0 else 128 - code)
+    stderr.wait()
+    _exit(code)
 
 
 def _report(record: DeliveryRecord, settings: Settings, resource_file: Path) -> None:
@@ -105,15 +93,6 @@ def _report(record: DeliveryRecord, settings: Settings, resource_file: Path) -> 
     if any(sink.pending_items for sink in record.sinks.values()):
         again = ["-f", str(resource_file), "--name", settings.identity.run_name, settings.paths[0]]
         log.info("To send the rest: runtelemetry sync %s", shlex.join(again))
-
-
-def _spawn(command: list[str], environment: dict[str, str], mask: set[int | signal.Signals]) -> int:
-    ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
-    try:
-        return os.posix_spawnp(command[0], command, environment, setsigmask=mask, setsigdef=ignored_by_python)
-    except (OSError, ValueError) as error:
-        log.error("Cannot run the command: %s", error)
-        _exit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE)
 
 
 def _under_relay(settings: Settings, command: list[str]) -> list[str]:
@@ -128,6 +107,7 @@ def _under_relay(settings: Settings, command: list[str]) -> list[str]:
         str(spool),
         archive=settings.storage is not None,
         checkpoints=settings.cloud_logging is not None,
+        under_run=True,
     )
 
 
@@ -162,17 +142,10 @@ def _with_own_state(settings: Settings) -> Settings:
     return settings
 
 
-def _on_signals(numbers: set[signal.Signals], handle: Callable[[int, bool], None]) -> None:
-    """`handle` also hears whether a terminal sent the signal, and so to the whole process group."""
-
+def _on_signals(numbers: set[signal.Signals], handle: Callable[[int], None]) -> None:
     def attend() -> None:
         while True:
-            if sys.platform == "linux":
-                info = signal.sigwaitinfo(numbers)
-                number, by_kernel = info.si_signo, info.si_code == _SENT_BY_KERNEL
-            else:
-                number, by_kernel = signal.sigwait(numbers), os.isatty(0)
-            handle(number, by_kernel and number in (signal.SIGINT, signal.SIGQUIT))
+            handle(signal.sigwait(numbers))
 
     threading.Thread(target=attend, name="signals", daemon=True).start()
 
@@ -185,5 +158,6 @@ def _log_to_stderr() -> None:
 def _exit(code: int) -> NoReturn:
     """Without waiting for a thread that is stuck in a request."""
     with suppress(OSError):
-        sys.stdout.flush()
+        if sys.stdout:  # It is None if it was closed when we started.
+            sys.stdout.flush()
     os._exit(code)
