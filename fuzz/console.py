@@ -13,6 +13,10 @@ SEEDS = [
     console.lightning(1) + b"\n" + console.lightning(2, "nan") + b"\x1b[A" + console.TRACEBACK,
     console.composer(1) + console.composer(2, "nan") + b"DEBUG x\n  y\nWARNING z\r\n",
     console.ORBAX,
+    *console.STACKS,
+    b"\n".join(console.ERROR_LINES),
+    console.ultralytics(1) + console.ultralytics(2) + b"at 1\rat 2\r\r\n",
+    b"head\nrow 1\r\x1b[2K\x1b[1A\x1b[2K" * 4,
 ]
 
 _STRICT = (

@@ -1,4 +1,59 @@
-"""Console output in the forms that training frameworks give it, with made-up numbers."""
+"""Console output in the forms of training frameworks, with made-up numbers, and a throttle to feed."""
+
+import itertools
+
+from runtelemetry.relay.limits import Limits
+from runtelemetry.relay.throttle import Throttle
+
+OUT, ERR = 0, 1
+
+
+class Run:
+    """A throttle on a clock that the test moves."""
+
+    def __init__(self, **limits):
+        self.now = 0.0
+        self.throttle = Throttle(Limits(**limits), self.now)
+        self.shown = [b"", b""]
+
+    def feed(self, *chunks, stream=OUT, seconds_each=0):
+        for chunk in chunks:
+            self.shown[stream] += self.throttle.feed(stream, chunk, self.now)
+            if seconds_each:
+                self.wait(seconds_each)
+        return self
+
+    def wait(self, seconds):
+        self.now += seconds
+        return self._add(self.throttle.tick(self.now))
+
+    def finish(self, failed=False):
+        return self._add(self.throttle.finish(self.now, failed))
+
+    def _add(self, outputs):
+        self.shown = [old + new for old, new in zip(self.shown, outputs, strict=True)]
+        return self
+
+    @property
+    def out(self):
+        return self.shown[OUT]
+
+    @property
+    def err(self):
+        return self.shown[ERR]
+
+
+def flood(count):
+    return b"".join(b"row %d\n" % number for number in range(count))
+
+
+def whole(frame):
+    return frame.lstrip(b"\b\r") + b"\n"
+
+
+def chunked(data, cuts):
+    edges = [0, *sorted(cut % (len(data) + 1) for cut in cuts), len(data)]
+    return [data[start:end] for start, end in itertools.pairwise(edges) if end > start]
 
 
 def maxtext(step, loss="2.345"):
@@ -53,6 +108,11 @@ def keras(step, loss="2.345", total=300):
     return ("\b" * 60 + "\r" + frame).encode()
 
 
+def ultralytics(step, total=300):
+    bar = f"{100 * step // total}% ━━━───── {step}/{total}"
+    return f"  41/100  2.93G  0.0356  640: {bar} 7.2it/s 15.0s<39.7s\n".encode()
+
+
 STEP_LINES = (maxtext, composer, hugging_face, torchtitan, megatron, ray)
 BARS = (lightning, keras)
 
@@ -70,6 +130,70 @@ Traceback (most recent call last):
 RuntimeError: CUDA error: device-side assert triggered
 Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions.
 """
+
+NATIVE_STACK = b"""terminate called after throwing an instance of 'c10::DistBackendError'
+  what():  [PG ID 0 Rank 1] Process group watchdog thread terminated with exception
+Exception raised from checkTimeout at /src/ProcessGroupNCCL.cpp:618 (most recent call first):
+frame #0: c10::Error::Error(c10::SourceLocation, std::string) + 0x96 (0x7f3b in /lib/libc10.so)
+frame #1: c10d::ProcessGroupNCCL::watchdogHandler() + 0x233 (0x7f3c in /lib/libtorch_cuda.so)
+frame #2: <unknown function> + 0x145c0 (0x7f3d in /lib/libtorch.so)
+frame #3: clone + 0x44 (0x7f3e in /lib/libc.so.6)
+"""
+
+STACKS = (
+    TRACEBACK,
+    NATIVE_STACK,
+    b"""Traceback (most recent call last):
+  File "/app/model.py", line 7, in training_step
+    return {'loss': 0.5 * self.criterion(x)}
+  File "/app/data.py", line 12, in __next__
+    log(DEBUG, next(self.rows))
+StopIteration
+""",
+    b"""*** SIGSEGV received at time=1798887600 on cpu 3 ***
+PC: @     0x7f3b2c4d5e6f  (unknown)  xla::Execute()
+    @     0x7f3b2c4d1111       3792  (unknown)
+    @     0x55d0c0de2222        112  main
+""",
+    b"""[node-3:04121] *** Process received signal ***
+[node-3:04121] Signal: Bus error (7)
+[node-3:04121] [ 0] /lib/x86_64-linux-gnu/libc.so.6(+0x42520)[0x7f1c8e642520]
+[node-3:04121] [ 1] python(_start+0x25)[0x55aa01c2d0a5]
+""",
+    b"""Exception in thread "main" java.lang.IllegalStateException: no executor
+\tat org.example.Driver.run(Driver.java:41)
+\tat org.example.Driver.main(Driver.java:9)
+""",
+    b"""thread 'tokenizer' panicked at src/lib.rs:10:5:
+index out of bounds: the len is 3 but the index is 7
+note: run with `RUST_BACKTRACE=1` environment variable to display a backtrace
+""",
+)
+
+ERROR_LINES = (
+    b"ValueError: the model returned no loss, only {'loss': None}",
+    b"ValueError: 0.5 is not a step size",
+    b"RuntimeError: diverged at completed step: 120, loss: 9.1",
+    b"Illegal instruction",
+    b"train.sh: line 3:    41 Killed                  python train.py",
+    b"free(): invalid pointer",
+    b"E0102 11:00:00.123456 1403 train.py:1] the mesh is too small",
+    b"[E102 06:24:44.903881913 ProcessGroupNCCL.cpp:616] [Rank 1] a collective hangs",
+    b"2027-01-02 06:27:57.594197: F xla/device.cc:49] the device is gone",
+    b"[NeMo W 2027-01-02 11:00:00 exp_manager:773] no version folders",
+    b"[W 2027-01-02 11:00:00,123] the trial was pruned",
+    b"[01/02/2027-11:00:00] [TRT] [E] the engine is stale",
+    b"2027-01-02 11:00:00.123 | CRITICAL | train:main:9 - the disk is gone",
+    b"[2027-01-02 11:00:00.123] [loader] [critical] the disk is gone",
+    b"2027-01-02T11:00:00Z\twarn\tthe cache is cold",
+    b"11:00AM WRN the cache is cold",
+    b"SEVERE: the cache is gone",
+    b"W, [2027-01-02T11:00:00.123 #41] the cache is cold",
+    b'{"message": "%s", "severity": "CRITICAL"}' % (b"the disk is gone " * 12),
+    b"ts=2027-01-02 lvl=eror msg=gone",
+    b"INFO launcher: worker 3: ERROR the disk is gone",
+    b"INFO launcher: worker 3: KeyError: 'x'",
+)
 
 ORBAX = (
     b"I0102 11:00:00.123456 1403 standard_logger.py:34] {'step': 10, 'event_type': 'save', "

@@ -75,6 +75,17 @@ def test_the_log_is_throttled_and_the_archive_is_complete(team):
     assert "has no `command`" in cli(team, "status")
 
 
+def test_process_ones_streams_are_relayed_and_a_failure_ends_the_log(team):
+    script = f"({FLOOD}) > /proc/1/fd/1; sleep 1; echo 'ValueError: no loss' > /proc/1/fd/2; exit 1"
+    preload = [{"name": "LD_PRELOAD", "value": "/opt/not-for-the-relay.so"}]
+    team.apply(team.resource(console={"logInterval": 1000}), job(team, "fails", shell(script, env=preload)))
+    code, log = ending(team, "fails")
+    shown = [line for line in log.splitlines() if line.startswith("completed step")]
+    assert (code, len(shown)) == (1, 6)
+    assert any("ValueError: no loss" in line for line in log.splitlines()[-20:])
+    assert len(archived_lines(team, "fails/rank-0")) == STEPS + 3
+
+
 def test_exit_codes_signals_and_arguments_match_an_uninjected_pods(team):
     team.apply(
         team.resource(console={"level": "INFO"}),

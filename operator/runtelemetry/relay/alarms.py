@@ -1,46 +1,122 @@
-"""Lets warnings, errors and tracebacks through a flood, whole, on budgets of their own."""
+"""Lets warnings, errors and stacks through a flood, whole, on budgets of their own.
 
-from runtelemetry.relay.ledger import Ledger
-from runtelemetry.relay.limits import TRACEBACK
+Nothing marks where an error's text ends. So an alarm stays open for a while, and the lines that come
+meanwhile count as its details unless they are known to belong to a flood.
+"""
+
+from runtelemetry.relay.limits import ERROR, TRACEBACK, WARNING
 from runtelemetry.relay.screen import ALARM_SHOWN, Screen
-from runtelemetry.relay.shapes import Shape
+from runtelemetry.relay.shapes import BLANK, Shape
+from runtelemetry.relay.shared import Shared
 
+_OPEN_SECONDS = 5
 _MAX_LINES = 4000  # of one alarm. Python's deepest traceback has about 3,000.
-# An exception's message may take several lines, and other threads may print in the middle of a traceback.
-_SPARE_LINES = 10
+_MAX_DETAILS = 100  # lines that are not indented, after each line that is known to be an alarm's
+_NEAR_LINES = 10  # of those, how many a stack pays for
+FLOOD_REPEATS = 8  # A shape that was held back so often is known to be a flood.
+_SOURCE_LINES, _MAX_SOURCE_LINES = 4, 256  # that may follow each line of a stack, and many ranks' lines
 
 
 class Alarms:
-    def __init__(self, ledger: Ledger, screen: Screen) -> None:
-        self.spare = 0  # how many more lines that are not indented count as part of the open traceback
-        self._ledger = ledger
+    def __init__(self, shared: Shared, screen: Screen) -> None:
+        self.is_open = False
+        self.in_stack = False
+        self._shared = shared
         self._screen = screen
-        self._budget = ledger.alarms[TRACEBACK]
-        self._allowed = 0  # how many more lines the open alarm may show
+        self._opened_at = 0.0
+        self._level = WARNING  # of the latest alarm
+        self._credit = 0  # how many more indented lines the latest alarm may show
+        self._stack_credit = 0
+        self._details = 0
+        self._near = 0
+        self._source_lines = 0
+        self._last_detail: Shape | None = None
+        self._same_details = 0
+
+    def tick(self) -> None:
+        if self._shared.now - self._opened_at > _OPEN_SECONDS:
+            self.is_open = self.in_stack = False
+            self._source_lines = self._stack_credit = self._near = 0
 
     def sound(self, piece: bytes, shape: Shape) -> None:
-        in_traceback = shape.level == TRACEBACK
-        if self.spare and (self._allowed or (in_traceback and shape.indented)):
-            self.follow(piece, renews=in_traceback or shape.indented)
-        elif shape.level < self._ledger.limits.level:
+        if shape.level < self._shared.limits.level and not self._near:
             self._screen.hold_below_level(piece)
-        else:
-            self._budget = self._ledger.alarms[shape.level]
-            self._allowed = _MAX_LINES if self._budget.lines >= 1 else 0
-            self.spare = _SPARE_LINES if in_traceback else 0
-            self._pass(piece)
-
-    def follow(self, piece: bytes, renews: bool) -> None:
-        """A further line of the open alarm."""
-        if self.spare:
-            self.spare = _SPARE_LINES if renews else self.spare - 1
-        self._pass(piece)
-
-    def _pass(self, piece: bytes) -> None:
-        if self._allowed:
-            # Once begun, an alarm is finished on credit.
-            self._allowed -= 1
-            self._budget.lines -= 1
+        elif self.admit(piece, shape):
             self._screen.show(piece, ALARM_SHOWN)
         else:
             self._screen.hold_over_rate(piece)
+
+    def admit(self, piece: bytes, shape: Shape) -> bool:
+        """Open an alarm, and say whether this line of it can be paid for."""
+        shared, level = self._shared, shape.level
+        self.is_open, self._opened_at, self._level = True, shared.now, level
+        if level == TRACEBACK:
+            self.in_stack, self._near = True, _NEAR_LINES
+            self._source_lines = min(self._source_lines + _SOURCE_LINES, _MAX_SOURCE_LINES)
+            admitted = self._charge_stack()
+        else:
+            if level == ERROR:
+                shared.last_errors.add(piece, shape.raises)
+            admitted = self._charge_near() or shared.alarms[level].take()
+        # A flood of one error must not crowd out another.
+        admitted = admitted or (shape.repeats < FLOOD_REPEATS and shared.details.take())
+        shape.repeats += shape.remembered
+        self._credit, self._details = (_MAX_LINES, _MAX_DETAILS) if admitted else (0, 0)
+        self._same_details = 0
+        return admitted
+
+    def takes(self, piece: bytes, shape: Shape) -> bool:
+        """Show an ordinary line as part of the open alarm, if it may be one. Do not ask about a flood's."""
+        if (shape.indented or shape.has_gap) and self.is_stack_line(shape):
+            self._near, self._source_lines = _NEAR_LINES, max(0, self._source_lines - 1)
+            taken = self._charge_stack()
+        elif shape.indented and self._screen.previous == ALARM_SHOWN and self._credit:
+            self._credit -= 1
+            self._shared.alarms[self._level].lines -= 1
+            taken = True
+        elif self._details and not shape.level and (self._near or self._shared.details.lines >= 1):
+            taken = self._takes_detail(piece, shape)
+        else:
+            return False
+        if taken:
+            self._screen.show(piece, ALARM_SHOWN)
+        return taken
+
+    def is_stack_line(self, shape: Shape) -> bool:
+        # Behind a prefix that we do not know, a line of source still has its four blanks.
+        return self.in_stack and (shape.indented or (shape.has_gap and self._source_lines > 0))
+
+    @property
+    def is_error(self) -> bool:
+        return self.is_open and (self.in_stack or self._level >= ERROR)
+
+    def _takes_detail(self, piece: bytes, shape: Shape) -> bool:
+        if self._near == _NEAR_LINES and shape.kind != BLANK:
+            self._shared.last_errors.add(piece, raises=True)  # An exception can have any name.
+        self._details -= 1
+        self._same_details = self._same_details + 1 if shape is self._last_detail and shape.remembered else 0
+        self._last_detail = shape
+        if self._same_details >= FLOOD_REPEATS:
+            return False
+        if self._near and self._charge_near():
+            return True
+        return (
+            self._shared.details.take() if self._shared.ordinary.lines < 1 else self._shared.ordinary.take()
+        )
+
+    def _charge_near(self) -> bool:
+        if not self._near:
+            return False
+        self._near -= 1
+        return self._charge_stack()
+
+    def _charge_stack(self) -> bool:
+        """Once begun, a stack is finished on credit."""
+        budget = self._shared.alarms[TRACEBACK]
+        if not self._stack_credit:
+            if budget.lines < 1:
+                return False
+            self._stack_credit = _MAX_LINES
+        self._stack_credit -= 1
+        budget.lines -= 1
+        return True

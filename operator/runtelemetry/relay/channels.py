@@ -8,6 +8,8 @@ from contextlib import suppress
 from fcntl import ioctl
 from time import monotonic
 
+from runtelemetry.relay.notices import notice
+
 STALLED_SECONDS = 3  # how long a process that is about to end waits for a reader that takes nothing
 _READ_BYTES = 64 * 1024
 # The static relay has only the constants of `termios`, so it handles the kernel's two structures itself.
@@ -103,7 +105,7 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 def warn(text: str, descriptor: int = 2) -> None:
     with suppress(OSError):
-        os.write(descriptor, os.fsencode(f"[runtelemetry] {text}\n"))
+        os.write(descriptor, notice(text))
 
 
 def readable(channels: list[Channel], seconds: float | None, also: int | None = None) -> list[Channel]:

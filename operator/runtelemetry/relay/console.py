@@ -7,7 +7,7 @@ from time import monotonic
 
 from runtelemetry.relay import files, limits
 from runtelemetry.relay.channels import Channel
-from runtelemetry.relay.ledger import notice
+from runtelemetry.relay.notices import notice
 from runtelemetry.relay.pattern import StepPattern
 from runtelemetry.relay.spool import Recorder
 from runtelemetry.relay.throttle import Throttle
@@ -32,7 +32,7 @@ class Console:
             self._admitted,
             monotonic(),
             streams=len(channels),
-            archived=archive,
+            describe_archive=self.recorder.describe_archive if archive else None,
             find_steps=self._pattern.find_steps if self._pattern else None,
         )
         self.tick()

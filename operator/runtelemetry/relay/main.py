@@ -7,6 +7,7 @@ from contextlib import suppress
 from time import monotonic, sleep
 
 from runtelemetry.relay.channels import Channel, open_channels, readable, warn
+from runtelemetry.relay.notices import notice
 from runtelemetry.relay.parent import fill_closed_streams
 from runtelemetry.relay.trainer import Trainer, become
 
@@ -99,7 +100,7 @@ def _end_if_stalled(trainer: Trainer, channels: list[Channel], console: "Console
     if console:
         console.recorder.finish(trainer.wait(), trainer.ended_at)
     if channels[-1] is not stalled:
-        channels[-1].offer(b"[runtelemetry] nobody reads stdout, so its end was not shown\n")
+        channels[-1].offer(notice("nobody reads stdout, so its end was not shown"))
     os._exit(trainer.wait())
 
 

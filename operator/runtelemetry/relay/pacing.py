@@ -63,15 +63,19 @@ class StepEstimate:
     """
 
     def __init__(self) -> None:
-        self.furthest_bar = 0
-        self._first_bar = 0
-        self._lines = 0
+        self.bar = b"", 0  # the total and the count of the latest bar that has no name
+        self._total = b""  # of the bar that the spacing is measured on
+        self._first_count = 0
+        self._lines = 0  # since that count
+        self._spacing = 1
         self._step = 0
 
     def next(self) -> int:
-        if self._lines:
-            self._step += max(1, round((self.furthest_bar - self._first_bar) / self._lines))
-        else:
-            self._first_bar = self.furthest_bar
+        total, count = self.bar
+        if total != self._total or count < self._first_count or not self._lines:
+            self._total, self._first_count, self._lines = total, count, 0
+        elif count > self._first_count:
+            self._spacing = max(1, round((count - self._first_count) / self._lines))
         self._lines += 1
+        self._step += self._spacing
         return self._step

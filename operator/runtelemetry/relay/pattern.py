@@ -27,7 +27,7 @@ class StepPattern:
         signal.signal(signal.SIGVTALRM, self._interrupt)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGVTALRM])
 
-    def find_steps(self, lines: list[bytes]) -> list[int | None]:
+    def find_steps(self, lines: list[bytes]) -> list[tuple[str, int] | None]:
         if self._pattern is not None:
             try:
                 return self._timed(self._pattern, lines)
@@ -38,7 +38,7 @@ class StepPattern:
             self._pattern = None
         return [None] * len(lines)
 
-    def _timed(self, pattern: str, lines: list[bytes]) -> list[int | None]:
+    def _timed(self, pattern: str, lines: list[bytes]) -> list[tuple[str, int] | None]:
         allowed = min(_MOST_SECONDS, self._seconds + len(lines) * _SECONDS_EARNED_PER_LINE)
         started = thread_time()
         self._timing = True
@@ -59,8 +59,12 @@ class StepPattern:
             raise _OutOfTimeError
 
 
-def _steps(pattern: re.Pattern[str], lines: list[bytes]) -> list[int | None]:
+def _steps(pattern: re.Pattern[str], lines: list[bytes]) -> list[tuple[str, int] | None]:
     texts = [line[:SEARCHED_BYTES].decode("utf-8", "replace").rstrip("\r\n") for line in lines]
     matches = [pattern.search(COLOURS.sub("", text) if "\x1b" in text else text) for text in texts]
-    numbers = [(found[1] or "").replace(",", "") if found else "" for found in matches]
-    return [int(number) if number.isdecimal() else None for number in numbers]
+    return [
+        (found.string[: found.start(1)], int(number))
+        if found and (number := (found[1] or "").replace(",", "")).isdecimal()
+        else None
+        for found in matches
+    ]

@@ -1,21 +1,27 @@
 """What one stream is about to show, and what became of its previous piece."""
 
-from runtelemetry.relay.ledger import Ledger
+from collections.abc import Callable
+
+from runtelemetry.relay.shared import Shared
 
 # The previous piece, as far as it decides the fate of the next.
-OTHER, FRAME, BELOW_LEVEL, OVER_RATE, RECORD_SHOWN, RECORD_HELD, ALARM_SHOWN = range(7)
+OTHER, AFTER_FRAME, BELOW_LEVEL, OVER_RATE, RECORD_SHOWN, RECORD_HELD, ALARM_SHOWN = range(7)
 
 
 class Screen:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, shared: Shared) -> None:
         self.previous = OTHER
-        self.refused = b""  # the latest line over the rate limit
+        self.before_line: Callable[[], None] | None = None  # is called once, before the next line is shown
         self.lead = b""  # blanks that are dropped if a frame follows them
-        self._ledger = ledger
+        self._shared = shared
+        self.refused = b""  # the latest line over the rate limit
         self._out: list[bytes] = []
         self._last_byte = b"\n"
 
     def show(self, piece: bytes, becomes: int = OTHER) -> None:
+        if self.before_line:
+            settle, self.before_line = self.before_line, None
+            settle()
         self.previous = becomes
         if self.lead:
             piece, self.lead = self.lead + piece, b""
@@ -28,14 +34,17 @@ class Screen:
 
     def hold_below_level(self, piece: bytes) -> None:
         self.previous = BELOW_LEVEL
-        self._ledger.by_level += 1
-        self._ledger.recent.append(piece)
+        self._shared.by_level += 1
+        self._shared.recent.append(piece)
 
     def hold_over_rate(self, piece: bytes) -> None:
         self.previous = OVER_RATE
         self.refused = piece
-        self._ledger.by_rate += 1
-        self._ledger.recent.append(piece)
+        self._shared.by_rate += 1
+        self._shared.recent.append(piece)
+
+    def last_if_refused(self) -> bytes:
+        return self.refused if self.previous == OVER_RATE else b""
 
     def last_byte(self) -> bytes:
         return self._out[-1][-1:] if self._out else self._last_byte

@@ -22,20 +22,23 @@ class Spool:
         self._segment: int | None = None
         self._room = 0
         self.offset = offset
+        self.lost_bytes = 0  # that this relay could not keep until storage had them
         # A restarted container carries on where its last relay stopped.
         with suppress(OSError):
             for start in self._segments()[-1:]:
                 self.offset = max(offset, start + os.stat(self._path(start)).st_size)
+        self.first_offset = self.offset
 
     def append(self, data: bytes) -> None:
         try:
             if self._segment is None or self._room <= 0:
                 self._segment = self._begin_segment()
-            whole = os.write(self._segment, data) == len(data)
+            written = os.write(self._segment, data)
         except OSError:
-            whole = False
+            written = 0
+        self.lost_bytes += len(data) - written
         self.offset += len(data)
-        self._room = self._room - len(data) if whole else 0
+        self._room = self._room - len(data) if written == len(data) else 0
 
     def _begin_segment(self) -> int:
         if self._segment is not None:
@@ -45,7 +48,9 @@ class Spool:
         # On a full disk that also makes room for them.
         for start in self._segments()[: 1 - MAX_SEGMENTS]:
             with suppress(FileNotFoundError):
+                end = start + os.stat(self._path(start)).st_size
                 os.unlink(self._path(start))
+                self.lost_bytes += max(0, end - max(start, files.read_archived(self._folder)))
         self._room = SEGMENT_BYTES
         return _open_to_append(self._path(self.offset))
 
@@ -82,6 +87,18 @@ class Recorder:
             with suppress(OSError):
                 files.write_counts(self._folder, *counts)
                 self._saved = counts
+
+    def describe_archive(self) -> str:
+        """What is known to be true of the archive, in words that follow a count of held lines."""
+        assert self._spool
+        spool, archived = self._spool, files.read_archived(self._folder)
+        if spool.lost_bytes:
+            return f"{spool.lost_bytes} bytes of the console could not be kept for storage, and are lost"
+        if not spool.first_offset < archived <= spool.offset:
+            return "storage has acknowledged none of the console yet"
+        if archived < spool.offset:
+            return f"storage has the console but for its last {spool.offset - archived} bytes"
+        return "they are archived in storage"
 
     def finish(self, code: int, at: float) -> None:
         for cutter in self._cutters:

@@ -1,4 +1,3 @@
-import itertools
 from math import inf
 
 import pytest
@@ -6,67 +5,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runtelemetry.relay import limits
-from runtelemetry.relay.ledger import ALARM_BURST_LINES
 from runtelemetry.relay.limits import Limits
 from runtelemetry.relay.pieces import MAX_PIECE_BYTES
-from runtelemetry.relay.throttle import Throttle
+from runtelemetry.relay.shared import ALARM_BURST_LINES
 from testkit.fakes import console
-from testkit.fakes.console import BARS, STEP_LINES, TRACEBACK
+from testkit.fakes.console import BARS, ERR, OUT, STEP_LINES, TRACEBACK, Run, chunked, flood, whole
 
-OUT, ERR = 0, 1
 seeded = settings(derandomize=True, deadline=None, max_examples=150)
-
-
-class Run:
-    """A throttle on a clock that the test moves."""
-
-    def __init__(self, **limits):
-        self.now = 0.0
-        self.throttle = Throttle(Limits(**limits), self.now)
-        self.shown = [b"", b""]
-
-    def feed(self, *chunks, stream=OUT, seconds_each=0):
-        for chunk in chunks:
-            self.shown[stream] += self.throttle.feed(stream, chunk, self.now)
-            if seconds_each:
-                self.wait(seconds_each)
-        return self
-
-    def wait(self, seconds):
-        self.now += seconds
-        return self._add(self.throttle.tick(self.now))
-
-    def finish(self, failed=False):
-        return self._add(self.throttle.finish(self.now, failed))
-
-    def _add(self, outputs):
-        self.shown = [old + new for old, new in zip(self.shown, outputs, strict=True)]
-        return self
-
-    @property
-    def out(self):
-        return self.shown[OUT]
-
-    @property
-    def err(self):
-        return self.shown[ERR]
 
 
 def lines_of(make, steps):
     return b"".join(map(make, steps))
-
-
-def flood(count):
-    return b"".join(b"row %d\n" % number for number in range(count))
-
-
-def whole(frame):
-    return frame.lstrip(b"\b\r") + b"\n"
-
-
-def chunked(data, cuts):
-    edges = [0, *sorted(cut % (len(data) + 1) for cut in cuts), len(data)]
-    return [data[start:end] for start, end in itertools.pairwise(edges) if end > start]
 
 
 @pytest.mark.parametrize("make", STEP_LINES)
@@ -187,6 +136,7 @@ def test_a_hand_made_bar_is_collapsed_too(form):
         (b"RuntimeError: try again with DEBUG", "ERROR"),
         (b"Segmentation fault (core dumped)", "ERROR"),
         (b"NCCL_DEBUG=INFO", None),
+        (b"usage: train.py [--debug]", None),
         (b"top1 error: 0.25 by default", None),
     ],
 )
@@ -243,9 +193,9 @@ def test_success_replays_nothing():
 
 def test_a_prompt_is_shown_without_its_newline_and_nothing_breaks_into_it():
     run = Run(progress_seconds=30).feed(b"at 1\rat 2\rat 3\rContinue? ", stream=ERR)
-    assert run.wait(1).wait(60).err == b"at 1\nContinue? "
+    assert run.wait(1).wait(60).err == b"at 1\nat 3\nContinue? "
     run.feed(b"yes\n", stream=ERR).wait(1)
-    assert run.err.startswith(b"at 1\nContinue? yes\nat 3\n[runtelemetry] held back 1 line ")
+    assert run.err.startswith(b"at 1\nat 3\nContinue? yes\n[runtelemetry] held back 1 line ")
 
 
 def test_a_step_line_cut_by_a_buffer_is_judged_whole():
