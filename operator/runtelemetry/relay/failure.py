@@ -10,7 +10,7 @@ from runtelemetry.relay.shapes import JUDGED_BYTES, TO_SHAPE
 
 REPLAYED_LINES = 50
 END_LINES = 20
-_EXCEPTIONS, _OTHER_ERRORS, _LAST_LINES = 6, 4, 4  # Together they fit in END_LINES.
+_EXCEPTIONS, _OTHER_ERRORS, _LAST_LINES = 6, 4, 3  # With two streams, they fit in END_LINES.
 
 
 class LastErrors:
@@ -41,18 +41,23 @@ def replay(held: list[bytes]) -> bytes:
     return notice("the trainer failed; here is the end of what was held back") + _quoted(b"held back", held)
 
 
-def repeat_error(errors: LastErrors, stderr_end: bytes, log_end: bytes) -> bytes:
-    """The last errors and the last lines of stderr once more, unless the log already ends with them.
+def repeat_error(errors: LastErrors, stream_ends: list[bytes], log_end: bytes) -> bytes:
+    """The last errors and each stream's last lines once more, unless the log already ends with them.
 
-    An error need not look like one, as after `sys.exit("no data")`, and then it is mostly the last line.
+    An error need not look like one, as after `sys.exit("no data")`, and then it is mostly a last line.
     """
     error_lines = [line.rstrip() for line in errors.lines()]
-    own = [line.rstrip() for line in stderr_end.splitlines() if line.strip() and not line.startswith(MARK)]
+    *stdout, stderr = ends = [_last_lines(end) for end in stream_ends]
     visible = b"\n".join(log_end.removesuffix(b"\n").split(b"\n")[-END_LINES:])
-    if all(line in visible for line in error_lines + own[-1:]):
+    if all(line in visible for line in error_lines + [lines[-1] for lines in ends if lines]):
         return b""
-    lines = dict.fromkeys(error_lines + own[-_LAST_LINES:])
+    lines = dict.fromkeys(line for lines in (*stdout, error_lines, stderr) for line in lines)
     return notice("the trainer failed; here are its last errors and lines again") + _quoted(b"again", lines)
+
+
+def _last_lines(output: bytes) -> list[bytes]:
+    lines = [line.rstrip() for line in output.splitlines() if line.strip() and not line.startswith(MARK)]
+    return lines[-_LAST_LINES:]
 
 
 def _quoted(label: bytes, lines: Iterable[bytes]) -> bytes:

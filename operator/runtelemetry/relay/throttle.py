@@ -29,7 +29,7 @@ class Throttle:
         self._stderr = self._streams[-1]
         self._describe_archive = describe_archive
         self._log_end: deque[bytes] = deque(maxlen=2 * failure.END_LINES)
-        self._stderr_end: deque[bytes] = deque(maxlen=failure.END_LINES)
+        self._ends = {stream: deque[bytes](maxlen=failure.END_LINES) for stream in self._streams}
 
     def set_limits(self, limits: Limits) -> None:
         self._shared.limits = limits
@@ -61,7 +61,7 @@ class Throttle:
         for stream in self._streams:
             stream.judge_tail()
         outputs = [self._take_output(stream) for stream in self._streams]
-        stderr_end = b"".join([*self._stderr_end, b"\n", self._stderr.screen.last_if_refused()])
+        ends = [b"".join([*end, b"\n", each.screen.last_if_refused()]) for each, end in self._ends.items()]
         shown_late = [line for stream in self._streams for line in stream.finish()]
         self._summarise()
         screen = self._stderr.screen
@@ -72,7 +72,7 @@ class Throttle:
         outputs = [old + self._take_output(each) for old, each in zip(outputs, self._streams, strict=True)]
         if failed and self._shared.has_held:
             log_end = b"".join(self._log_end)
-            screen.show_aside(failure.repeat_error(self._shared.last_errors, stderr_end, log_end))
+            screen.show_aside(failure.repeat_error(self._shared.last_errors, ends, log_end))
             outputs[-1] += screen.take_output()
         return outputs
 
@@ -84,6 +84,5 @@ class Throttle:
     def _take_output(self, stream: Stream) -> bytes:
         if output := stream.screen.take_output():
             self._log_end.append(output[-_END_BYTES:])
-            if stream is self._stderr:
-                self._stderr_end.append(self._log_end[-1])
+            self._ends[stream].append(self._log_end[-1])
         return output

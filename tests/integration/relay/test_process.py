@@ -308,6 +308,23 @@ def test_a_users_own_pattern(relay):
     ]
 
 
+def test_lines_that_one_pattern_finds_under_other_words_are_other_series(relay):
+    printed = b"".join(
+        b"train step %d\n" % step + b"eval step %d\n" % (step // 10) * (step % 10 == 0)
+        for step in range(1000)
+    )
+    result = relay.run(["cat"], Console(Interval(steps=50), step_pattern=r"step (\d+)"), input=printed)
+    assert (result.stdout.count(b"train"), result.stdout.count(b"eval")) == (21, 3)
+
+
+def test_the_summary_claims_an_archive_only_once_storage_has_acknowledged_it(relay):
+    assert b"storage has acknowledged none" in relay.run(shell("echo DEBUG x")).stderr
+    process = relay.start(shell("echo DEBUG y; echo ready; read x"))
+    process.stdout.readline()
+    files.write_archived(relay.spool, len(relay.spooled()))
+    assert process.communicate(b"\n")[1].endswith(b"; they are archived in storage\n")
+
+
 @pytest.mark.parametrize("pattern", [r"(a+)+b", r"(a*)a*a*a*a*a*b", r"(.*).*b", r"("])
 def test_a_pattern_that_would_stall_the_trainer_is_dropped(relay, pattern):
     printed = (b"a" * 500 + b"\n") * 5000

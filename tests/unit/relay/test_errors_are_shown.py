@@ -161,6 +161,13 @@ def test_a_failed_trainers_error_is_among_the_last_twenty_lines(error, ranks):
     assert error.splitlines()[-1] in b"\n".join(run.err.splitlines()[-20:])
 
 
+def test_so_is_a_plain_last_line_on_stdout():
+    run = (
+        Run(steps=100).feed(*map(console.maxtext, range(90)), b"no data set was given\n").finish(failed=True)
+    )
+    assert b"no data set was given" in b"\n".join(run.err.splitlines()[-20:])
+
+
 def test_the_cause_is_repeated_although_a_launcher_and_other_ranks_went_on():
     run = Run(level=limits.INFO).feed(b"DEBUG x\n", TRACEBACK, stream=ERR)
     run.feed(*(b"[rank%d]: DistError: peer %d left\n" % (rank, rank) for rank in range(64)), stream=ERR)
