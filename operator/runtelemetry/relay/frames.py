@@ -18,6 +18,8 @@ _KERAS = re.compile(
     r"(?: - [^ :]+: (?P<value>-?0+(?:\.0+)?(?:e[-+]0+)?|nan|-?inf))*(?P<blanks>[ \x08]*)"
 )
 _KERAS_VALUE = re.compile(r"-?0+\.0{1,4}(?:e[-+]00)?|nan|-?inf")
+# A bar's own format may go on with values, as in " accuracy=0.9" or ", 5 left".
+_SUFFIX = re.compile(r",| +(?:[|(\[]|[\w /]{1,32}[=:] *-?0)")
 
 # Any other bar: a run of lines or blocks, and an amount. A table has these too, but no speed or time left.
 _BAR = re.compile(
@@ -67,6 +69,10 @@ def likely(text: str, line: Shape) -> Shape | None:
         _set_counts(frame, counts)
     if percent:
         frame.percent = slice(*percent.span(1))
+        if overwritten:  # What follows the amount may be a file's name, so only the number of words counts.
+            frame.wording = wording(text[: percent.start()]) + " *" * wording(text[percent.end() :]).count(
+                " "
+            )
     return frame
 
 
@@ -90,5 +96,5 @@ def _set_rest(frame: Shape, text: str, found: re.Match[str]) -> None:
     value = found.groupdict().get("value")
     if value and not (_KERAS_VALUE.fullmatch(value) and (rest[0].isalpha() or rest[0] in "[({")):
         frame.rest = found.start("value")  # The value's last digits may be the first of a rank or a date.
-    if rest[0] in " ," and text[-1] != "\n" and not levels.worded_level(rest):
+    if text[-1] != "\n" and _SUFFIX.match(rest) and not levels.worded_level(rest):
         frame.suffix = wording(rest)

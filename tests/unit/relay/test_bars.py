@@ -17,6 +17,7 @@ BARS = {
     "ultralytics": console.ultralytics,
     "brackets": lambda n: b"[%-20s] %d/300 ETA 0:00:09\n" % (b"=" * (n // 15), n),
     "erased": lambda n: ("\r\x1b[2KEpoch 0/9 ━━━━╺━━━ %d/300 0:00:01 • 0:00:09 9.9it/s" % n).encode(),  # noqa: UP031
+    "names": lambda n: b"\r%d%% %d/300 file%s.jpg" % (n // 3, n, bytes([97 + n % 26])),
     "tqdm with a suffix": lambda n: console.lightning(n) + b" accuracy=0.%d" % n,
     "tqdm with a sad label": lambda n: console.lightning(n).replace(b"Epoch", b"Retrying failed rows"),
 }

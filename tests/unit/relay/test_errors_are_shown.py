@@ -96,13 +96,23 @@ def test_each_error_line_is_known_by_itself(prefix):
         assert line in run.out
 
 
-@pytest.mark.parametrize("make", [*console.BARS, lambda step: b"\rfetched %d of 300" % step])
+@pytest.mark.parametrize(
+    "make", [*console.BARS, lambda step: b"\rfetched %d of 300" % step, lambda step: b"\r%d%%" % (step // 3)]
+)
 @pytest.mark.parametrize("form", [b"ERROR shard %d", b"shard %d went missing", b"\rshard %d went missing"])
 def test_a_message_with_no_newline_between_two_frames_is_shown(make, form):
     messages = {step: form % step for step in range(10, 300, 10)}
     run = Run(progress_seconds=30).feed(*(make(step) + messages.get(step, b"") for step in range(1, 301)))
     assert_in_order([message.lstrip() for message in messages.values()], run.finish().out)
     assert run.out.count(b"\n") < 2 * len(messages) + 10
+
+
+@pytest.mark.parametrize("lead", [b"", b" ", b"\r"])
+def test_so_is_one_after_every_frame(lead):
+    run = Run(progress_seconds=30).feed(
+        *(console.lightning(n) + lead + b"lost peer %d" % n for n in range(50))
+    )
+    assert run.finish().out.count(b"lost peer") == 50
 
 
 def test_a_second_process_that_prints_beside_a_bar_loses_nothing():
