@@ -12,9 +12,11 @@ from runtelemetry.relay.shared import Shared
 _OPEN_SECONDS = 5
 _MAX_LINES = 4000  # of one alarm. Python's deepest traceback has about 3,000.
 _MAX_DETAILS = 100  # lines that are not indented, after each line that is known to be an alarm's
-_NEAR_LINES = 10  # of those, how many a stack pays for
+_MAX_ALIKE = 32  # lines of one shape after an alarm. Any more are the start of a flood.
+_NEAR_LINES = 10  # how many lines after a stack are paid from its budget
 FLOOD_REPEATS = 8  # A shape that was held back so often is known to be a flood.
-_SOURCE_LINES, _MAX_SOURCE_LINES = 4, 256  # that may follow each line of a stack, and many ranks' lines
+_SOURCE_LINES = 4  # that may follow each known line of a stack
+_MAX_SOURCE_LINES = 256  # that may be awaited at once, from many ranks
 
 
 class Alarms:
@@ -23,19 +25,20 @@ class Alarms:
         self.in_stack = False
         self._shared = shared
         self._screen = screen
-        self._opened_at = 0.0
+        self._opened_at = self._stack_at = 0.0
         self._level = WARNING  # of the latest alarm
         self._credit = 0  # how many more indented lines the latest alarm may show
         self._stack_credit = 0
         self._details = 0
         self._near = 0
         self._source_lines = 0
-        self._last_detail: Shape | None = None
-        self._same_details = 0
+        self._asked: dict[Shape, int] = {}  # how often each shape has come since the latest alarm
 
     def tick(self) -> None:
         if self._shared.now - self._opened_at > _OPEN_SECONDS:
-            self.is_open = self.in_stack = False
+            self.is_open = False
+        if self._shared.now - self._stack_at > _OPEN_SECONDS:
+            self.in_stack = False
             self._source_lines = self._stack_credit = self._near = 0
 
     def sound(self, piece: bytes, shape: Shape) -> None:
@@ -51,7 +54,7 @@ class Alarms:
         shared, level = self._shared, shape.level
         self.is_open, self._opened_at, self._level = True, shared.now, level
         if level == TRACEBACK:
-            self.in_stack, self._near = True, _NEAR_LINES
+            self.in_stack, self._stack_at, self._near = True, shared.now, _NEAR_LINES
             self._source_lines = min(self._source_lines + _SOURCE_LINES, _MAX_SOURCE_LINES)
             admitted = self._charge_stack()
         else:
@@ -62,14 +65,18 @@ class Alarms:
         admitted = admitted or (shape.repeats < FLOOD_REPEATS and shared.details.take())
         shape.repeats += shape.remembered
         self._credit, self._details = (_MAX_LINES, _MAX_DETAILS) if admitted else (0, 0)
-        self._same_details = 0
+        self._asked.clear()
         return admitted
 
     def takes(self, piece: bytes, shape: Shape) -> bool:
-        """Show an ordinary line as part of the open alarm, if it may be one. Do not ask about a flood's."""
+        """Show a line as part of the open alarm, if it may be one. The caller has ruled out known floods."""
+        if shape.remembered and len(self._asked) < _MAX_LINES:
+            asked = self._asked[shape] = self._asked.get(shape, 0) + 1
+            if asked > _MAX_ALIKE:
+                return False
         if (shape.indented or shape.has_gap) and self.is_stack_line(shape):
             self._near, self._source_lines = _NEAR_LINES, max(0, self._source_lines - 1)
-            taken = self._charge_stack()
+            taken = self._charge_stack() or self._shared.details.take()
         elif shape.indented and self._screen.previous == ALARM_SHOWN and self._credit:
             self._credit -= 1
             self._shared.alarms[self._level].lines -= 1
@@ -94,15 +101,8 @@ class Alarms:
         if self._near == _NEAR_LINES and shape.kind != BLANK:
             self._shared.last_errors.add(piece, raises=True)  # An exception can have any name.
         self._details -= 1
-        self._same_details = self._same_details + 1 if shape is self._last_detail and shape.remembered else 0
-        self._last_detail = shape
-        if self._same_details >= FLOOD_REPEATS:
-            return False
-        if self._near and self._charge_near():
-            return True
-        return (
-            self._shared.details.take() if self._shared.ordinary.lines < 1 else self._shared.ordinary.take()
-        )
+        shared = self._shared
+        return self._charge_near() or shared.ordinary.take() or shared.details.take()
 
     def _charge_near(self) -> bool:
         if not self._near:

@@ -144,6 +144,16 @@ def test_a_rare_error_gets_through_a_flood_of_another():
     assert run.out.endswith(b"the disk is gone\n")
 
 
+def test_a_traceback_is_whole_after_an_indented_flood_has_used_up_the_budget():
+    run = Run(lines_per_second=1).feed(STACKS[2], b"  row\n" * 9000, TRACEBACK)
+    assert run.out.endswith(TRACEBACK)
+
+
+def test_warnings_do_not_keep_an_old_stack_open():
+    run = Run(level=limits.INFO).feed(TRACEBACK).feed(*[b"WARNING slow\n"] * 10, seconds_each=1)
+    assert b"size" not in run.feed(b"DEBUG config:\n  size: 3\n").out
+
+
 def test_a_long_message_is_whole_and_the_flood_around_it_is_still_held():
     message = b"".join(b"Buffer %d of %s\n" % (size, b"abc"[: size % 3 + 1]) for size in range(60))
     run = Run(lines_per_second=1).feed(flood(200), b"XlaRuntimeError: no room\n", message, flood(200))
