@@ -15,7 +15,7 @@ def main() -> None:
 
             from runtelemetry.relay.install import install
 
-            install(Path(folder))
+            install(folder)
         case _:
             from runtelemetry.cli.app import app
 
