@@ -1,7 +1,7 @@
 """A pod's time from its creation to its trainer's first instruction, on the real node.
 
-Most of what injection adds is waiting: the kubelet looks at containers once a second, and starts each only
-after it has seen the one before it running (the agent) or ended (the relay's installer).
+Most of what injection adds is waiting: the kubelet looks at containers once a second, and starts the
+trainer only after it has seen the agent running.
 """
 
 import json

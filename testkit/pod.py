@@ -92,7 +92,7 @@ class Receiver(Sink):
     def __init__(self, received):
         self.received, self.refusal = received, None
 
-    def batch(self, lane):
+    def batch(self, partition):
         return _Received(self)
 
 

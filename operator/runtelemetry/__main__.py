@@ -11,8 +11,6 @@ def main() -> None:
 
             run_agent()
         case ["install-relay", folder] if not folder.startswith("-"):
-            from pathlib import Path
-
             from runtelemetry.relay.install import install
 
             install(folder)

@@ -95,7 +95,7 @@ def _inject(original: Json, decision: Decision, spec: Telemetry, surroundings: S
     # The agent goes last, so that it starts after a mesh's or GCS FUSE's sidecar and stops first.
     pod["spec"]["initContainers"].append(agent | common)
     if settings.console:
-        pod["spec"]["initContainers"].insert(0, sidecar.installer() | common)
+        sidecar.add_installer(pod, common)
     pod["spec"]["volumes"] += sidecar.volumes(settings)
     for name in installation.pull_secrets:
         if not pods.named(pod["spec"].setdefault("imagePullSecrets", []), name):

@@ -1,4 +1,4 @@
-"""Building our two containers. Adding them to the pod is `inject`'s job."""
+"""Building the agent's container, and the step that installs the relay."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ import msgspec
 from runtelemetry.contract import names
 from runtelemetry.contract.names import MEMORY_ALLOWANCE_VARIABLE, MEMORY_LIMIT_VARIABLE
 from runtelemetry.contract.settings import Controller, Settings
-from runtelemetry.injection import parts, variables
+from runtelemetry.injection import parts, pods, variables
 from runtelemetry.injection.pods import Json
 from runtelemetry.injection.volumes import AgentVolumes
 
@@ -75,12 +75,21 @@ def common_fields(installation: Installation, resources: Json, security: Json) -
     }
 
 
-def installer() -> Json:
-    return {
-        "name": names.INSTALLER_CONTAINER,
-        "command": ["runtelemetry", "install-relay", names.RELAY_DIR],
-        "volumeMounts": [{"name": parts.RELAY_VOLUME, "mountPath": names.RELAY_DIR}, _no_api_token()],
-    }
+def add_installer(pod: Json, common: Json) -> None:
+    """Have the relay copied into the pod before anything needs it. The agent is the last init container."""
+    command = ["runtelemetry", "install-relay", names.RELAY_DIR]
+    mount = {"name": parts.RELAY_VOLUME, "mountPath": names.RELAY_DIR}
+    containers = pod["spec"]["initContainers"]
+    *earlier, agent = containers
+    if any(pods.named(each.get("volumeMounts"), parts.RELAY_VOLUME) for each in earlier):
+        mounts = [mount, _no_api_token()]
+        containers.insert(
+            0, {"name": names.INSTALLER_CONTAINER, "command": command, "volumeMounts": mounts} | common
+        )
+    else:
+        # An init container would cost a second. The kubelet starts nothing further until this hook has ended.
+        agent["lifecycle"] = {"postStart": {"exec": {"command": command}}}
+        agent["volumeMounts"].append(mount)
 
 
 def agent(

@@ -9,7 +9,7 @@ BUILT = f"{sys.prefix}/libexec/{launch.PROGRAM}"  # where the Dockerfile puts it
 
 # This script stands in for a relay that cannot be copied, so the trainer starts in any image with a shell.
 _PASS_THROUGH = b"""#!/bin/sh
-echo '[runtelemetry] the relay could not be installed; the console is neither throttled nor archived' >&2
+echo '[runtelemetry] the relay could not be installed (%b); the console is neither throttled nor archived' >&2
 while [ "$1" != -- ]; do shift; done
 shift
 exec "$@"
@@ -26,7 +26,7 @@ def install(folder: str | os.PathLike[str], built: str | os.PathLike[str] = BUIL
         print(f"Cannot install the relay: {error}", file=sys.stderr)
         try:
             if not os.path.exists(program):
-                _write(program, _PASS_THROUGH)
+                _write(program, _PASS_THROUGH % os.strerror(error.errno or 0).replace("'", "").encode())
         except OSError as second_error:
             print(f"Cannot write to {folder} at all: {second_error}", file=sys.stderr)
 

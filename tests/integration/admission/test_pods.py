@@ -151,10 +151,7 @@ def test_a_copy_of_an_injected_pod_gets_one_agent(tenant):
     }
     copy = injected(tenant, first | {"metadata": metadata | {"name": "copy"}})
     assert copy["spec"]["containers"][0]["command"] == first["spec"]["containers"][0]["command"]
-    assert [each["name"] for each in copy["spec"]["initContainers"]] == [
-        names.INSTALLER_CONTAINER,
-        names.AGENT_CONTAINER,
-    ]
+    assert [each["name"] for each in copy["spec"]["initContainers"]] == [names.AGENT_CONTAINER]
 
 
 def test_a_jobs_owner_hears_its_pods_warnings(tenant):

@@ -66,7 +66,7 @@ class Runner:
         self._context, self._sink, self._processors = context, sink, processors
         self._follower = Follower(context, self.queue, source)
         self._failed: set[str] = set()
-        # Reading is bound by the interpreter, so lanes that read at once would only multiply the memory.
+        # Reading is bound by the interpreter, so partitions that read at once would only multiply the memory.
         self._reading = threading.Lock()
         context.ledger.outstanding.append(lambda: SinkRecord(pending_items=len(self._owed())))
 
@@ -75,35 +75,35 @@ class Runner:
         return bool(self.queue.waiting() or self._owed())
 
     def flush(self, waiting: Waiting | None = None) -> None:
-        lanes: dict[str, tuple[Waiting, list[WatchedFile]]] = defaultdict(lambda: ([], []))
+        partitions: dict[str, tuple[Waiting, list[WatchedFile]]] = defaultdict(lambda: ([], []))
         for entry, file in self.queue.waiting() if waiting is None else waiting:
-            lanes[self._sink.lane(file)][0].append((entry, file))
+            partitions[self._sink.partition(file)][0].append((entry, file))
         for file in self._owed():
-            lanes[self._sink.lane(file)][1].append(file)
+            partitions[self._sink.partition(file)][1].append(file)
 
-        def rank(lane: str) -> tuple[bool, int]:
-            # A failure ends the round, so its lane goes last. Thinning needs the densest curve first.
-            return lane in self._failed, -sum(entry.unsent for entry, _ in lanes[lane][0])
+        def rank(partition: str) -> tuple[bool, int]:
+            # A failure ends the round, so its partition goes last. Thinning needs the densest curve first.
+            return partition in self._failed, -sum(entry.unsent for entry, _ in partitions[partition][0])
 
-        order = sorted(lanes, key=rank)
-        if len(order) > 1 and self._sink.lanes_at_once > 1:
-            with ThreadPoolExecutor(self._sink.lanes_at_once) as pool:
-                list(pool.map(lambda lane: self._run(lane, *lanes[lane]), order))
+        order = sorted(partitions, key=rank)
+        if len(order) > 1 and self._sink.partitions_at_once > 1:
+            with ThreadPoolExecutor(self._sink.partitions_at_once) as pool:
+                list(pool.map(lambda partition: self._run(partition, *partitions[partition]), order))
         else:
-            for lane in order:
-                self._run(lane, *lanes[lane])
+            for partition in order:
+                self._run(partition, *partitions[partition])
 
     def _owed(self) -> list[WatchedFile]:
         """The files whose last points are held back. Those are due only once the trainer has ended."""
         processors = self._processors if self._context.stop.draining else ()
         return [file for processor in processors for file in processor.holding()]
 
-    def _run(self, lane: str, waiting: Waiting, owed: list[WatchedFile]) -> None:
+    def _run(self, partition: str, waiting: Waiting, owed: list[WatchedFile]) -> None:
         files = [*(file for _, file in waiting), *owed]
-        self._failed.add(lane)
+        self._failed.add(partition)
         for conflicts in count(1):
             try:
-                self._carry(lane, waiting, files if self._context.stop.draining else [])
+                self._carry(partition, waiting, files if self._context.stop.draining else [])
                 break
             except BusyError:
                 break
@@ -114,10 +114,10 @@ class Runner:
             finally:
                 for processor in self._processors:
                     processor.roll_back({file.family for file in files})
-        self._failed.discard(lane)
+        self._failed.discard(partition)
 
-    def _carry(self, lane: str, waiting: Waiting, ended: list[WatchedFile]) -> None:
-        load = _Load(self._sink.batch(lane))
+    def _carry(self, partition: str, waiting: Waiting, ended: list[WatchedFile]) -> None:
+        load = _Load(self._sink.batch(partition))
         self._follower.blocked -= {file.family for _, file in waiting}
 
         def room() -> int:
@@ -127,7 +127,7 @@ class Runner:
             self._reading.release()
             try:
                 self._send(load, holding=bool(self._processors))
-                return _Load(self._sink.batch(lane))
+                return _Load(self._sink.batch(partition))
             finally:
                 self._reading.acquire()
 

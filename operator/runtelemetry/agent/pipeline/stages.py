@@ -116,17 +116,17 @@ class Batch:
 class Sink:
     """A destination. This plain one takes everything and sends nothing, for a processor that needs none."""
 
-    lanes_at_once = 1
+    partitions_at_once = 1
 
-    def batch(self, lane: str) -> Batch:
+    def batch(self, partition: str) -> Batch:
         return Batch()
 
-    def lane(self, file: WatchedFile) -> str:
-        """Files of one lane share batches, and go in order."""
+    def partition(self, file: WatchedFile) -> str:
+        """Files of one partition share batches, and go in order."""
         return ""
 
     def stored(self, file: WatchedFile, head: bytes) -> Iterable[tuple[str, Position]]:
-        """How far the destination says that it holds the files of this lane that begin so, by their names."""
+        """How far the destination holds those files of this partition that begin so, by their names."""
         return ()
 
     def skim(self, chunk: Chunk) -> None:

@@ -21,7 +21,7 @@ _CANNOT_GROW = (
     "Objects cannot grow here, or may be kept when overwritten, so the console is archived in pieces, less"
     " often as the run goes on."
 )
-_NO_RELAY = "no relay ran, so there is no console to archive; see the log of the container runtelemetry-relay"
+_NO_RELAY = "no relay ran, so there is no console to archive; see the start of the trainer's log"
 
 
 class ConsoleArchive(BucketSink):
@@ -61,12 +61,12 @@ class ConsoleArchive(BucketSink):
                 pause = max(context.flush_seconds, min(patience, _MOST_PATIENCE_SECONDS))
                 self._due_at[file.name] = context.clock.now() + pause
 
-    def batch(self, lane: str) -> Batch:
+    def batch(self, partition: str) -> Batch:
         self.context.give_way()
-        self._free(lane)  # During a flood, the relay needs the room of each batch that has left.
-        if in_pieces := self._in_pieces(lane):
+        self._free(partition)  # During a flood, the relay needs the room of each batch that has left.
+        if in_pieces := self._in_pieces(partition):
             self.context.ledger.note(_CANNOT_GROW)
-        return RawBatch(self, lane, BATCH_BYTES, BATCH_BYTES, seals=in_pieces)
+        return RawBatch(self, partition, BATCH_BYTES, BATCH_BYTES, seals=in_pieces)
 
     def _in_pieces(self, container: str) -> bool:
         return not self.stream(container).grows or self.context.store().keeps_overwritten()

@@ -12,7 +12,7 @@ from runtelemetry.agent.pipeline.position import Position
 from runtelemetry.agent.pipeline.stages import Chunk, Reading, Source
 from runtelemetry.contract.reasons import Reason
 from runtelemetry.relay import files
-from runtelemetry.relay.ledger import notice
+from runtelemetry.relay.notices import notice
 
 _CHUNK_BYTES = 2**20
 

@@ -82,6 +82,7 @@ def run(settings: Settings, command: list[str], resource_file: Path) -> NoReturn
     try:
         if session:
             _report(session.finish(), settings, resource_file)
+            session.agent.reporting.mark_reported()
     except Exception as error:
         log.warning("The last flush failed: %s", describe(error))
     stderr.wait()

@@ -18,7 +18,7 @@ _STUCK = frozenset(
     (
         *("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError"),
         *("RegistryUnavailable", "SignatureValidationFailed", "CreateContainerError", "RunContainerError"),
-        "CreateContainerConfigError",
+        *("CreateContainerConfigError", "PostStartHookError"),
     )
 )
 

@@ -1,4 +1,4 @@
-"""A sink that passes records through unchanged, into one stream for each lane."""
+"""A sink that passes records through unchanged, into one stream for each partition."""
 
 import io
 import secrets
@@ -32,10 +32,10 @@ WRITE_ONLY = (
 
 
 class BucketSink(Sink):
-    lanes_at_once = 4
+    partitions_at_once = 4
 
     def __init__(self, context: Context, folder: str, keys: Callable[[str], layout.Numbered]) -> None:
-        """`keys` names a lane's objects, which all lie below `folder`."""
+        """`keys` names a partition's objects, which all lie below `folder`."""
         assert context.settings.storage
         self.context, self._keys, storage = context, keys, context.settings.storage
         self.has_disk = True
@@ -74,46 +74,46 @@ class BucketSink(Sink):
             return 0
         return None
 
-    def lane(self, file: WatchedFile) -> str:
+    def partition(self, file: WatchedFile) -> str:
         return file.family
 
-    def batch(self, lane: str) -> Batch:
-        self.stream(lane)
-        return RawBatch(self, lane, self.context.limits.write_bytes, self.context.limits.in_memory_bytes)
+    def batch(self, partition: str) -> Batch:
+        self.stream(partition)
+        return RawBatch(self, partition, self.context.limits.write_bytes, self.context.limits.in_memory_bytes)
 
     def stored(self, file: WatchedFile, head: bytes) -> Iterable[tuple[str, Position]]:
         return self.stream(file.family).stored(file.name, head)
 
-    def stream(self, lane: str) -> Stream:
-        """A lane's stream, in step with the store."""
-        if lane not in self._streams:
-            self._streams[lane] = self._new_stream(self._keys(lane))
-        stream = self._streams[lane]
-        if lane not in self._loaded:
+    def stream(self, partition: str) -> Stream:
+        """A partition's stream, in step with the store."""
+        if partition not in self._streams:
+            self._streams[partition] = self._new_stream(self._keys(partition))
+        stream = self._streams[partition]
+        if partition not in self._loaded:
             last_id = stream.load()
-            write_id, receipt = self._in_doubt.pop(lane, ("", None))
+            write_id, receipt = self._in_doubt.pop(partition, ("", None))
             if receipt and write_id == last_id:
                 self.context.ledger.sent(receipt.items, receipt.size, receipt.last_step)
-            self._loaded.add(lane)
+            self._loaded.add(partition)
             if stream.erased:
-                self._unwritten.delete(lane)
+                self._unwritten.delete(partition)
                 self._audit.owed = True
                 raise _ErasedError
         return stream
 
-    def write(self, lane: str, data: IO[bytes], receipt: Receipt, moved: Positions, last: bool) -> None:
-        stream, write_id = self.stream(lane), secrets.token_hex(6)
-        earlier = unpack(self._unwritten.get(lane) or b"").items()
+    def write(self, partition: str, data: IO[bytes], receipt: Receipt, moved: Positions, last: bool) -> None:
+        stream, write_id = self.stream(partition), secrets.token_hex(6)
+        earlier = unpack(self._unwritten.get(partition) or b"").items()
         moved = {key: at for key, at in earlier if stream.reached(*key) < at.offset} | moved
         if receipt.size:
-            self._loaded.remove(lane)
-            self._in_doubt[lane] = write_id, receipt
+            self._loaded.remove(partition)
+            self._in_doubt[partition] = write_id, receipt
             stream.write(Write(write_id, data, receipt.size, moved, last))
-            del self._in_doubt[lane]
-            self._loaded.add(lane)
-            self._unwritten.delete(lane)
+            del self._in_doubt[partition]
+            self._loaded.add(partition)
+            self._unwritten.delete(partition)
         elif moved:
-            self._unwritten.put(lane, pack(moved))
+            self._unwritten.put(partition, pack(moved))
         receipt.stored_at = stream.last_key
 
     def _new_stream(self, keys: layout.Numbered) -> Stream:
@@ -149,9 +149,9 @@ class _ErasedError(Exception):
 
 class RawBatch(Batch):
     def __init__(
-        self, sink: BucketSink, lane: str, most_bytes: int, in_memory_bytes: int, seals: bool = False
+        self, sink: BucketSink, partition: str, most_bytes: int, in_memory_bytes: int, seals: bool = False
     ) -> None:
-        self._sink, self._lane, self._seals, self._receipt = sink, lane, seals, Receipt()
+        self._sink, self._partition, self._seals, self._receipt = sink, partition, seals, Receipt()
         self._most_bytes = most_bytes if sink.has_disk else in_memory_bytes
         self._spool: IO[bytes] = io.BytesIO()
         if sink.has_disk and most_bytes > in_memory_bytes:
@@ -178,7 +178,7 @@ class RawBatch(Batch):
 
     def export(self, positions: Positions) -> Receipt:
         self._sink.write(
-            self._lane, self._spool, self._receipt, positions, last=self._seals or not self.room()
+            self._partition, self._spool, self._receipt, positions, last=self._seals or not self.room()
         )
         return self._receipt
 

@@ -1,4 +1,4 @@
-"""One lane's numbered objects in the store, of which the last one grows.
+"""One partition's numbered objects in the store, of which the last one grows.
 
 Every write is conditional on the state that was last read. So a repeated request, a request that arrives
 late, and another pod on the same folder all end the same way: one write wins, and the others read again.

@@ -69,7 +69,7 @@ class CloudLoggingSink(Sink):
         # A new lease can shorten the wait, so we look again soon, but not so soon that requests become tiny.
         return min(max(self._delay(), 0.25 if self._context.stop.draining else 1), 2)
 
-    def batch(self, lane: str) -> Batch:
+    def batch(self, partition: str) -> Batch:
         self._send(at_least=BATCH_ENTRIES)
         if not self._make_room():
             raise BusyError

@@ -72,7 +72,7 @@ class VertexSink(Sink):
             raise unreachable
         return again
 
-    def batch(self, lane: str) -> Batch:
+    def batch(self, partition: str) -> Batch:
         self._state_demand()
         batch = PointBatch(self._kinds, partial(self._run, runs.TOP_EVENTS), self._write)
         batch.width = (self._last_batch or batch).width
