@@ -197,7 +197,7 @@ def test_a_second_container_that_cannot_be_limited_is_refused(tenant):
 
 
 def test_a_sidecar_that_an_old_webhook_strips_is_refused_clearly(tenant, stripping_webhook):
-    tenant.apply(EVERYTHING)
+    tenant.apply(resource(storage=STORAGE))
     stripping_webhook(tenant)
 
     def attempt():
@@ -206,3 +206,5 @@ def test_a_sidecar_that_an_old_webhook_strips_is_refused_clearly(tenant, strippi
         ).stderr
 
     wait_for(lambda: "another webhook removed restartPolicy" in attempt(), "the refusal")
+    tenant.apply(EVERYTHING)  # With the relay's hook, the API server notices before we can.
+    assert "lifecycle: Forbidden: may not be set for init containers without restartPolicy" in attempt()

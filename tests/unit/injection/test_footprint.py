@@ -37,7 +37,7 @@ def affinity(*terms):
 )
 def test_the_agent_requests_nothing_unless_the_pod_is_guaranteed(trainers, agents, notices):
     outcome = admitted(pod(trainer={"resources": trainers}), console={})
-    assert [each["resources"] for each in outcome.pod["spec"]["initContainers"]] == [agents, agents]
+    assert [each["resources"] for each in outcome.pod["spec"]["initContainers"]] == [agents]
     assert pods.literal_variables(pods.agent_of(outcome.pod))[MEMORY_ALLOWANCE_VARIABLE] == str(192 * 2**20)
     assert reasons(outcome) == notices
 

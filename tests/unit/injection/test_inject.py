@@ -181,6 +181,16 @@ def test_a_console_limit_reaches_every_container_but_exempt_sidecars():
     assert wrapped == ["trainer", "printer"]
 
 
+def test_the_relay_is_installed_by_a_hook_unless_an_earlier_sidecar_needs_it():
+    install = ["runtelemetry", "install-relay", names.RELAY_DIR]
+    (agent,) = admitted(pod(labels={}, trainer=GPU), policy(**CONSOLE_LIMIT)).pod["spec"]["initContainers"]
+    assert agent["lifecycle"] == {"postStart": {"exec": {"command": install}}}
+
+    body = pod(labels={}, trainer=GPU, initContainers=[container("helper", restartPolicy="Always")])
+    installer, helper, agent = admitted(body, policy(**CONSOLE_LIMIT)).pod["spec"]["initContainers"]
+    assert (installer["command"], helper["name"], "lifecycle" in agent) == (install, "helper", False)
+
+
 def test_enforce_refuses_a_container_that_it_cannot_limit_and_audit_only_says_so():
     body = pod(labels={}, trainer=GPU | {"name": "istio-proxy", "command": None})
     assert "copy its image's entrypoint" in admitted(body, policy(**CONSOLE_LIMIT)).refusals[0].message
