@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from runtelemetry.agent.discovery.files import Content, WatchedFile, family_of
 from runtelemetry.agent.pipeline.context import Context
 from runtelemetry.agent.pipeline.ledger import omission
-from runtelemetry.agent.pipeline.position import START, Position, continues
+from runtelemetry.agent.pipeline.position import START, Position, checksum_of, continues
 from runtelemetry.agent.pipeline.queue import Entry, FileQueue
 from runtelemetry.agent.pipeline.stages import Chunk, Reading, Source
 from runtelemetry.contract.reasons import Reason
@@ -153,9 +154,10 @@ class Follower:
     ) -> Position | None:
         """The last of some positions up to which this file holds the very same bytes."""
         for name, position in sorted(known, key=lambda each: -each[1].offset):
+            fits = position.offset > own.offset and continues(content, position, thorough=True)
             # Without a checksum, another file's position proves nothing, unless that file was renamed.
-            trusted = position.checksum is not None or name == file.name or not self._queue.find(name)
-            if position.offset > own.offset and trusted and continues(content, position, thorough=True):
+            other = self._queue.find(name) if position.checksum is None and name != file.name else None
+            if fits and (other is None or _begin_alike(other, content, position.offset)):
                 return position
         return None
 
@@ -187,3 +189,9 @@ class Follower:
     def _wait_at(self, entry: Entry, position: Position, content: Content) -> None:
         if entry.key not in self._stuck or self._stuck[entry.key].offset != position.offset:
             self._stuck[entry.key] = _Stuck(position.offset, content.size, self._context.clock.now())
+
+
+def _begin_alike(file: WatchedFile, content: Content, size: int) -> bool:
+    with suppress(OSError), file.open()[1] as original:
+        return checksum_of(original, 0, size) == checksum_of(content, 0, size)
+    return False
