@@ -126,7 +126,7 @@ class Runner:
         def send_and_go_on() -> _Load:
             self._reading.release()
             try:
-                self._send(load, holding=bool(self._processors))
+                self._send(load)
                 return _Load(self._sink.batch(partition))
             finally:
                 self._reading.acquire()
@@ -142,7 +142,7 @@ class Runner:
                             load = send_and_go_on()
                 for file in ended:
                     self._release(load, file)
-            self._send(load, holding=bool(self._processors) and not ended)
+            self._send(load)
         finally:
             load.batch.close()
 
@@ -183,8 +183,10 @@ class Runner:
             if chunk := processor.release(file, before=stored.offset):
                 load.count(chunk)
 
-    def _send(self, load: _Load, holding: bool) -> None:
-        receipt = load.batch.export({key: replace(at, holding=holding) for key, at in load.exported.items()})
+    def _send(self, load: _Load) -> None:
+        held = {name for processor in self._processors for name in processor.held_names(load.families)}
+        positions = {key: replace(at, holding=key[0] in held) for key, at in load.exported.items()}
+        receipt = load.batch.export(positions)
         load.batch.close()
         lost, skipped = load.lost + receipt.lost, load.skipped + receipt.skipped
         delivered = load.size - receipt.queued_bytes - sum(each.bytes for each in (*lost, *skipped))

@@ -70,6 +70,10 @@ class Processor:
         """The files from which records were held back at the last commit."""
         return ()
 
+    def held_names(self, families: set[str]) -> Iterable[str]:
+        """The files of these families that will have points held back once the batch is committed."""
+        return ()
+
     def release(self, file: WatchedFile, before: int = sys.maxsize) -> Chunk | None:
         """What is held back from a file, up to an offset."""
         return None

@@ -174,6 +174,10 @@ class Thinning(Processor):
         ]
         return [self._queue.find(name) or WatchedFile(Root(""), name, self._kind, 0, now) for name in names]
 
+    def held_names(self, families: set[str]) -> Iterable[str]:
+        names = (name for family in families for name in _names(self._thinner(family).series))
+        return [name.decode(errors="surrogateescape") for name in names]
+
     def release(self, file: WatchedFile, before: int = sys.maxsize) -> Chunk | None:
         name, chunk = file.name.encode(errors="surrogateescape"), Chunk(file, 0, START, offsets=[])
         held = self._thinner(file.family).release(lambda each: each.name == name and each.offset < before)
