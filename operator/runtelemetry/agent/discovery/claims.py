@@ -248,6 +248,9 @@ class Claims:
         with self._lock:
             if self.context.queue.entry(entry.key) is not entry:
                 return
+            for queue, _ in self._takers if ours else ():
+                if claim and (position := claim.all_positions().get(queue.name)):
+                    queue.inherited.put(claimed.name, position)
             if entry.gone_at:  # The file is deleted and still open, which only this queue knows.
                 for changed, gone in (
                     (([claimed], []), ([], [claimed]))
@@ -259,9 +262,6 @@ class Claims:
                 return
             file = (self.context.queue.find(claimed.name) or claimed) if key or claimed.grows else claimed
             if ours:
-                for queue, _ in self._takers:
-                    if claim and (position := claim.all_positions().get(queue.name)):
-                        queue.inherited.put(file.name, position)
                 self._take([file], key)
             elif claim and file.name in self._ours:
                 self.context.ledger.note(

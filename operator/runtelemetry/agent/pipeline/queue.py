@@ -332,6 +332,8 @@ class FileQueue:
             self._keep(entry)
 
     def _retire(self, entry: Entry) -> None:
+        if self.find(entry.name) is None:
+            self.inherited.delete(entry.name)
         lost, skipped = _omissions([entry])
         self._ledger.book(lost=lost, skipped=skipped)
         if entry.position.offset:
@@ -345,7 +347,6 @@ class FileQueue:
         self._waiting.pop(entry.key, None)
         self._resting.pop(entry.key, None)
         self._table.delete(entry.key)
-        self.inherited.delete(entry.key)
 
     def _keep(self, entry: Entry) -> None:
         self._table.put(entry.key, msgspec.structs.astuple(entry)[:_SAVED_FIELDS])
