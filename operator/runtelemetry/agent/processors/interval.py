@@ -135,7 +135,10 @@ class Thinning(Processor):
         self._framing = FRAME_BYTES if kind == "events" else 0
         self._saved = context.state.table(f"{queue.name}/thinning", dict[str, Series])
         self._drafts: dict[str, Thinner] = {}
-        self._pace, self._committed_pace = Pace(), Pace()
+        # A restarted agent reads an unsaved batch again, and must make the same choices.
+        self._saved_pace = context.state.table(f"{queue.name}/pace", Pace)
+        self._committed_pace = self._saved_pace.get() or Pace()
+        self._pace = copy(self._committed_pace)
         self._holding = {family: _names(series) for family, series in self._saved.items()}
         existing = {family_of(entry.name, entry.kind) for entry in queue.entries()}
         for family in self._holding.keys() - existing:
@@ -186,6 +189,7 @@ class Thinning(Processor):
 
     def commit(self, families: set[str]) -> None:
         self._committed_pace = copy(self._pace)
+        self._saved_pace.put("", self._pace)
         for family in families & self._drafts.keys():
             series = self._drafts[family].series
             self._holding[family] = _names(series)
