@@ -392,5 +392,7 @@ def _is_found_in(file: WatchedFile, former: Entry) -> bool:
     if not file.grows:
         return former.name == file.name or (former.inode, former.size) == (file.inode, file.size)
     with suppress(OSError), file.open()[1] as content:
-        return bool(former.size) and _agrees(content, former)
+        # A deleted file's inode may pass to a sibling that begins alike.
+        is_same = former.name == file.name or file.is_text or continues(content, former.position, True)
+        return bool(former.size) and is_same and _agrees(content, former)
     return False
