@@ -1,13 +1,16 @@
 """What can happen to the agent's requests, and to the agent."""
 
 import inspect
+import re
 import sys
 import threading
 from contextlib import contextmanager
 
+from grpc import StatusCode
+
 from testkit.proxy import refusal
 
-_OUR_CODE = ("runtelemetry/stores/", "runtelemetry/agent/sinks/events/")
+_AGENT = re.compile("runtelemetry/(agent|stores)/")  # The fakes run some of the other packages too.
 _REFUSALS = {
     "throttled": refusal(503, "SlowDown"),
     "expired": refusal(401, "ExpiredToken"),
@@ -15,6 +18,7 @@ _REFUSALS = {
     "outage": None,
 }
 NETWORK_FAULTS = (*_REFUSALS, "reply_lost", "reply_lost_then_outage", "reply_lost_then_denied", "late")
+GOOGLE_FAULTS = ("google_outage", "google_throttled", "google_reply_lost")
 
 
 class Killed(BaseException):
@@ -22,48 +26,61 @@ class Killed(BaseException):
 
 
 @contextmanager
-def killed_after(lines):
-    """Stop the sink dead, in all of its threads, once it has run this many lines."""
+def killed_after(calls, within=""):
+    """Stop the agent dead, in all its threads, after so many calls in the files whose path has `within`."""
 
-    over = False  # the servers' threads that start meanwhile keep the hook
+    over = struck = False  # The servers' threads that start meanwhile keep the hook.
+    threads = set()
 
     def trace(frame, event, argument):
-        nonlocal lines
-        if over or not any(folder in frame.f_code.co_filename for folder in _OUR_CODE):
-            return None
-        lines -= 1
-        # Only at a call: elsewhere it could leave a lock held that a real kill releases.
-        if lines < 0 and event == "call" and not frame.f_code.co_flags & inspect.CO_GENERATOR:
+        nonlocal calls, struck
+        code = frame.f_code
+        # Only at a function's start: elsewhere it could leave a lock held that a real kill releases.
+        if over or code.co_flags & inspect.CO_GENERATOR or not _AGENT.search(code.co_filename):
+            return
+        if code.co_name in ("__exit__", "close"):  # The garbage collector may close a file in any thread.
+            return
+        threads.add(threading.current_thread())
+        calls -= within in code.co_filename
+        if calls < 0:
+            struck = True
             raise Killed
-        return trace
 
-    former = sys.gettrace()
+    former, report = sys.gettrace(), threading.excepthook
+    threading.excepthook = lambda death: death.exc_type is Killed or report(death)
     threading.settrace(trace)
     sys.settrace(trace)
     try:
         yield
     finally:
-        over = True
         sys.settrace(former)
+        for thread in threads.copy() - {threading.current_thread()} if struck else ():
+            thread.join(timeout=30)  # No upload may outlive its agent.
+        over = True
         threading.settrace(former)
+        threading.excepthook = report
+    if struck:
+        raise Killed
 
 
 class Network:
     """The proxy's handler. One fault at a time is armed, to strike at a chosen request."""
 
     def __init__(self, forward):
-        self.struck = 0
         self._forward = forward
-        self._fault, self._countdown, self._race = None, 0, None
+        self._fault, self._countdown, self._race, self._struck = None, 0, None, []
         self._delayed = []
         self._lock, self._racing = threading.Lock(), threading.Lock()
 
-    def arm(self, fault, after_requests, race=None):
-        self._fault, self._countdown, self._race = fault, after_requests, race
-
-    def heal(self):
-        with self._racing:  # an SDK's own thread may have started the race
-            self._fault = None
+    @contextmanager
+    def armed(self, fault, after_requests, race=None):
+        """Yields a list that has the fault in it once that has struck."""
+        self._fault, self._countdown, self._race, self._struck = fault, after_requests, race, []
+        try:
+            yield self._struck
+        finally:
+            with self._racing:  # An SDK's own thread may have started the race.
+                self._fault = None
 
     def deliver_late_requests(self):
         while self._delayed:
@@ -73,7 +90,7 @@ class Network:
         with self._lock:
             self._countdown -= 1
             fault = self._fault if self._countdown < 0 else None
-            self.struck += bool(fault) and self._countdown == -1
+            self._struck += [fault] if fault else []
             if fault and fault not in _REFUSALS:
                 self._fault = fault.partition("_then_")[2] or None
         if fault is None:
@@ -87,3 +104,17 @@ class Network:
         elif fault.startswith("reply_lost"):
             self._forward(request)
         return _REFUSALS.get(fault)
+
+
+@contextmanager
+def google_fault(fault, google):
+    vertex, logging = google.vertex, google.logging
+    if fault == "google_reply_lost":
+        vertex.failing_part, logging.lose_replies = 0.7, 2
+    else:
+        code = StatusCode.UNAVAILABLE if fault == "google_outage" else StatusCode.RESOURCE_EXHAUSTED
+        vertex.refuse["*"] = logging.refuse_with = code
+    try:
+        yield
+    finally:
+        vertex.refuse, vertex.failing_part, logging.refuse_with, logging.lose_replies = {}, 0, None, 0

@@ -1,145 +1,176 @@
-"""One seeded schedule of faults, on one kind of bucket."""
+"""One seeded schedule: rounds in which the trainer acts, something goes wrong, and the pods flush."""
 
 import os
 import tempfile
-from collections import Counter
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import ExitStack
 from pathlib import Path
 from random import Random
 from unittest import mock
 
-from runtelemetry.agent.sinks.events import bookmark, run, sink
-from runtelemetry.errors import ServiceError
-from runtelemetry.stores import gcs, open_store
-from testkit.buckets import NO_VERSION_DELETES, Pod, limited_credentials, versioned_bucket
-from testkit.fakes.gcs import running_gcs
-from testkit.proxy import proxying
-from tests.campaign.faults import NETWORK_FAULTS, Killed, Network, killed_after
+from runtelemetry.agent.pipeline.context import Limits
+from runtelemetry.contract.exclusions import DEFAULT_EXCLUSIONS
+from runtelemetry.contract.settings import CloudLogging, Identity, Interval, Settings, Storage, Vertex
+from runtelemetry.stores import open_store
+from testkit.fakes.vertex import PROJECT, REGION
+from testkit.pod import Pod
+from tests.campaign.accounts import Accounts, check_balance
+from tests.campaign.arrivals import Arrivals
+from tests.campaign.faults import GOOGLE_FAULTS, NETWORK_FAULTS, Killed, Network, google_fault, killed_after
 from tests.campaign.judge import Judge
+from tests.campaign.readers import BucketReader, GoogleReader
+from tests.campaign.servers import KINDS, running_google
 from tests.campaign.trainer import Trainer
+from tests.campaign.volume import Volume
 
-KINDS = ("folder", "gcs", "s3", "s3-versioned", "s3-keeps-versions", "s3-write-only")
 ROUNDS = 8
+# With these, a few kilobytes roll objects and fill writes.
+LIMITS = Limits(write_bytes=40_000, in_memory_bytes=4000, roll_bytes=12_000, roll_writes=3, kept_copies=3)
+# Where a kill's countdown runs, and the most calls that it may wait for there.
+_KILLS = (("stores/", 30), ("stores/", 150), ("agent/sinks/", 200), ("pipeline/state", 60), ("agent/", 3000))
 
 
-@dataclass
-class Bucket:
-    url: str
-    endpoint: str = ""
-    proxy: object = None
-    credentials: dict = field(default_factory=dict)
-
-
-class Campaign:
-    def __init__(self, minio, stack):
-        self.happened = Counter()
-        self._minio = minio
-        self._gcs = stack.enter_context(running_gcs(seconds_between_writes=0))
-        self._gcs_proxy = stack.enter_context(proxying(self._gcs.endpoint))
-        self._s3_proxy = stack.enter_context(proxying(minio.endpoint))
-        self._credentials = {
-            "s3-keeps-versions": limited_credentials(minio, **NO_VERSION_DELETES),
-            "s3-write-only": limited_credentials(minio, allow=["s3:PutObject"]),
-        }
-
-    def run(self, kind, seed):
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            bucket = self._bucket(kind, folder)
-            judge = Judge(open_store(bucket.url, bucket.endpoint), folder / "mirror")
-            with mock.patch.dict(os.environ, bucket.credentials):
-                schedule = Schedule(bucket, folder, Random(seed), judge, remembers=kind != "s3-write-only")
-                try:
-                    schedule.play()
-                except AssertionError as error:
-                    raise AssertionError(f"{kind}, seed {seed}: {error}\n{schedule.story}") from error
-            self.happened.update(schedule.story)
-
-    def _bucket(self, kind, folder):
-        if kind == "folder":
-            return Bucket(f"file://{folder}/bucket")
-        if kind == "gcs":
-            return Bucket(f"gs://{self._gcs.new_bucket()}/runs", self._gcs.endpoint, self._gcs_proxy)
-        name = versioned_bucket(self._minio) if "version" in kind else self._minio.new_bucket()
-        return Bucket(
-            f"s3://{name}/runs", self._minio.endpoint, self._s3_proxy, self._credentials.get(kind, {})
-        )
+def play(servers, seed):
+    """Returns the names of what happened. The seed also chooses the kind of bucket."""
+    random, kind = Random(seed), KINDS[seed % len(KINDS)]
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        bucket = servers.new_bucket(kind, folder)
+        reader = BucketReader(open_store(bucket.url, bucket.endpoint), folder / "mirror")
+        reader.reload()  # The judge's client is made now, with credentials that can read.
+        stack.enter_context(mock.patch.dict(os.environ, bucket.credentials))
+        google = stack.enter_context(running_google()) if random.random() < 0.3 else None
+        schedule = Schedule(random, folder, bucket, reader, google)
+        stack.callback(schedule.close)
+        try:
+            schedule.play()
+        except Exception as error:
+            error.add_note(f"Seed {seed}, on {kind}: {' '.join(schedule.story)}")
+            raise
+        return [kind, *schedule.story]
 
 
 class Schedule:
-    def __init__(self, bucket, folder, random, judge, remembers):
-        """`remembers`: whether the bucket can tell a new pod what was sent."""
-        self.story = []
-        self._bucket, self._folder, self._random, self._judge = bucket, folder, random, judge
-        self._trainer = Trainer(folder / "volume", random)
+    def __init__(self, random, folder, bucket, reader, google):
+        self._random, self._folder, self._bucket, self._google = random, folder, bucket, google
+        self._interval = random.choice((0, 0, 5))
+        self._shared = bucket.remembers and random.random() < 0.25  # Claims must be read, too.
+        self._hosts = [f"llama-{rank}" for rank in range(random.randint(1, 3) if self._shared else 1)]
+        self._volume = Volume(folder / "volume")
+        self._trainer = Trainer(self._volume, random, self._hosts)
+        google_reader = google and GoogleReader(google.vertex, google.logging)
+        arrivals = Arrivals(self._volume, reader, google_reader, self._interval)
+        self._judge, self._accounts = Judge(arrivals), Accounts(arrivals, self._shared)
         self._network = Network(bucket.proxy and bucket.proxy.forward)
-        self._pods = 0
-        self._pod = self._start()
-        self._faults = ["none", "kill", "kill", "kill", *(["kill_and_replace", "race"] * 2 * remembers)]
+        self._faults = ["none", "none", "restart", "restart", "kill", "kill", "kill"]
+        if bucket.remembers and random.random() < 0.5:
+            self._faults += ["kill_and_replace", "race", "eviction"] * 2
         if bucket.proxy:
             bucket.proxy.handle = self._network
             self._faults += NETWORK_FAULTS
+        if google:
+            self._faults += GOOGLE_FAULTS * 2
+        self._clock = None
+        self._names = [f"{host}-0" for host in self._hosts]
+        self._pods = [self._start(rank) for rank in range(len(self._hosts))]
+        traits = {"google": google, "interval": self._interval, f"shared_by_{len(self._hosts)}": self._shared}
+        self.story = [name for name, holds in traits.items() if holds]
 
     def play(self):
-        self._trainer.new_file("")
+        self.story += self._trainer.begin()
         for _ in range(ROUNDS):
-            self.story += [self._trainer.act() for _ in range(self._random.randint(1, 2))]
-            self._flush_with(self._random.choice(self._faults))
+            self._round(self._random.choice(self._faults), self._random.randrange(len(self._pods)))
             if self._random.random() < 0.5:
                 self._network.deliver_late_requests()
-            self._judge.reload()
-        self._trainer.settle()
-        record = self._pod.finish()
+            self._judge.look()
+            self.story += self._trainer.act()
+        self._volume.settle_all()
+        records = [self._checked(pod.finish()) for pod in self._pods]
+        self._volume.scanned(idle_sinks=())
         self._network.deliver_late_requests()
-        self._judge.check(self._trainer.files)
-        assert not record.pending_items, record
-        counted = any(omission.reason == "damaged" for omission in record.dropped)
-        assert counted == any(file.damaged for file in self._trainer.files), record
+        self._judge.verdict()
+        self._accounts.check(records)
 
-    def _start(self, replacement=False):
-        self._pods += replacement
-        endpoint = self._bucket.proxy.endpoint if self._bucket.proxy else ""
-        name = f"pod-{self._pods}"
-        return Pod(self._bucket.url, endpoint, self._folder / "volume", self._folder / name, pod=name)
+    def close(self):
+        for pod in self._pods:
+            pod.kill()
 
-    def _flush_with(self, fault):
+    def _round(self, fault, rank):
         if fault.startswith("kill"):
+            within, most = self._random.choice(_KILLS)
             try:
-                with killed_after(self._random.randrange(self._random.choice((200, 500, 1000)))):
-                    _try_flush(self._pod)
+                with killed_after(self._random.randrange(most), within):
+                    self._pods[rank].flush()
             except Killed:
-                self.story.append(fault)
-                self._pod = self._start(replacement=fault == "kill_and_replace")
-            return
-        old, struck = self._pod, self._network.struck
-        if fault == "race":  # the old pod is still at work beside its replacement
-            self._pod = self._start(replacement=True)
-        if fault != "none":
-            self._network.arm(fault, self._random.randrange(7), race=lambda: _try_flush(self._pod))
-        _try_flush(old)
-        self._network.heal()
-        self.story += [fault] * (self._network.struck - struck)
+                self.story.append(f"[{fault}]")
+                self._restart(rank, fault)
+                return
+            self._flush(seconds=0)
+            fault = "none"
+        elif fault == "restart":
+            self._restart(rank, fault)
+        elif fault == "eviction":
+            self._volume.settle_all()
+            self._checked(self._pods[rank].finish())
+            self._restart(rank, fault)
+        elif fault == "race":
+            self._race(rank)
+        elif fault in GOOGLE_FAULTS:
+            with google_fault(fault, self._google):
+                self._flush()
+        elif fault in NETWORK_FAULTS:
+            with self._network.armed(fault, self._random.choice((0, self._random.randrange(9)))) as struck:
+                self._flush()
+            fault = fault if struck else "none"
+            self._volume.replays += fault.startswith(("reply_lost", "late"))
+        else:
+            self._flush()
+        self.story.append(f"[{fault}]")
 
+    def _flush(self, seconds=None):
+        """The pods share a clock, which only the first of them moves."""
+        first, *others = self._random.sample(self._pods, len(self._pods))
+        records = [self._checked(first.flush(seconds)), *(self._checked(pod.flush(0)) for pod in others)]
+        self._volume.scanned(self._accounts.idle_sinks(records))
 
-def _try_flush(pod):
-    with suppress(ServiceError):
-        pod.flush()
+    def _race(self, rank):
+        """The replacement starts, and flushes in the middle of a flush of the old pod's."""
+        old, new = self._pods[rank], self._start(rank, replace=True)
+        self._pods[rank] = new
+        with self._network.armed("race", self._random.randrange(7), race=lambda: new.flush(0)):
+            self._checked(old.flush())
+        old.kill()
+        self._volume.pod_replaced(killed=True)
+        self._flush(seconds=0)
 
+    def _restart(self, rank, fault):
+        replace = fault in ("kill_and_replace", "eviction")
+        self._pods[rank].kill()
+        self._pods[rank] = self._start(rank, replace)
+        if replace:
+            self._volume.pod_replaced(killed=fault != "eviction")
+        else:
+            self._volume.agent_killed(in_mid_flush=fault == "kill")
 
-@contextmanager
-def running_campaign(minio):
-    """Limits are lowered and pauses left out, so that a few kilobytes roll objects and fill writes."""
-    with ExitStack() as stack:
-        for patch in (
-            mock.patch.multiple(bookmark, ROLL_BYTES=12_000, ROLL_WRITES=3, MAX_KEPT_COPIES=3),
-            mock.patch.multiple(run, MAX_WRITE_BYTES=40_000, IN_MEMORY_BYTES=4000),
-            mock.patch.object(sink, "CONFLICT_PAUSE_SECONDS", 0),
-            mock.patch.object(gcs, "SECONDS_BETWEEN_WRITES", 0),
-            mock.patch.dict(
-                gcs._BRIEFLY, retry=gcs.DEFAULT_RETRY.with_timeout(0.05).with_delay(initial=0.01)
-            ),
-            mock.patch("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0),
-        ):
-            stack.enter_context(patch)
-        yield Campaign(minio, stack)
+    def _start(self, rank, replace=False):
+        if replace:
+            self._names[rank] = f"{self._hosts[rank]}-{self._volume.replacements + 1}"
+        name, paths, interval = self._names[rank], (str(self._volume.root),), Interval(self._interval)
+        endpoint = self._bucket.proxy.endpoint if self._bucket.proxy else ""
+        google = self._google
+        settings = Settings(
+            Identity("research", "llama", rank, len(self._hosts), kind="Job", pod=name, pod_uid=name[::-1]),
+            paths,
+            exclude=DEFAULT_EXCLUSIONS,
+            storage=Storage(self._bucket.url, "rank-{rank}", endpoint, interval),
+            vertex=google and Vertex(PROJECT, REGION, "{run_name}", google.tensorboard, interval=interval),
+            cloud_logging=google and CloudLogging(PROJECT, interval=interval),
+            shared_paths=paths * self._shared,
+            state_dir=str(self._folder / name),
+        )
+        pod = Pod(settings, limits=LIMITS, hostname=self._hosts[rank], clock=self._clock)
+        self._clock = pod.clock
+        return pod
+
+    def _checked(self, record):
+        check_balance(record)
+        return record
