@@ -88,7 +88,7 @@ class Follower:
             for chunk in self._source.read(Reading(file, content, position, content.size, settled, room)):
                 position = chunk.end
                 yield chunk
-            if not settled and self._source.stands_at_hole(content, position):
+            if position.offset >= settled and self._source.stands_at_hole(content, position):
                 self.blocked.add(file.family)
         if position.offset > entry.position.offset:
             self._last_read[file.family, position.head] = [(file.name, position)]
