@@ -134,13 +134,8 @@ class Claims:
         except ServiceError:
             # The other sinks must not wait for the store. The claims follow when it is back.
             with self._lock:
-                self._take(
-                    [
-                        file
-                        for _, file in due
-                        if file.name not in self._ours and self._takes_without_claim(file)
-                    ]
-                )
+                there = [file for entry, file in due if not entry.gone_at and file.name not in self._ours]
+                self._take(list(filter(self._takes_without_claim, there)))
             self._wake_sinks()
             raise
         while self._scanned and self._obsolete:
