@@ -265,6 +265,9 @@ class Claims:
             else:
                 recheck_at = self.context.clock.now() + RECHECK_SECONDS if key else None
                 self._theirs[file.name] = _Theirs(file, recheck_at, file.version != claimed.version)
+                for queue, _ in self._takers:  # An agent before this one may have taken it during an outage.
+                    if (taken := queue.entry(file.name)) and taken.unsent:
+                        queue.drop(taken)
             if key or file.grows or entry.file == claimed:
                 self.context.queue.drop(entry)
 
