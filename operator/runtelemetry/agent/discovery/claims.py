@@ -93,6 +93,9 @@ class Claims:
 
     def update(self, changed: Sequence[WatchedFile], gone: Sequence[WatchedFile]) -> None:
         with self._lock:
+            for waiting in () if self._scanned else list(self.context.queue.entries()):
+                if any(queue.entry(waiting.key) for queue, _ in self._takers):
+                    self.context.queue.drop(waiting)  # An earlier agent took it, so the sinks count its loss.
             # A file that is renamed stays with its sender, which claims the new name before the others may.
             senders = {file.inode: file.name in self._ours for file in gone if file.grows and self._mounts}
             for file in changed if senders else ():
