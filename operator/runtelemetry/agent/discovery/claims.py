@@ -127,7 +127,8 @@ class Claims:
     def flush(self) -> None:
         self._queue_rechecks()
         waiting = [(entry, file) for entry, file in self.context.queue.waiting() if self._is_due(entry, file)]
-        due = sorted(waiting, key=lambda each: each[1].kind == "events")
+        # Names go in their order, from the end of this list, so that a rotated log is known as one.
+        due = sorted(waiting, key=lambda each: each[1].kind != "events")[::-1]
         try:
             while due:
                 self.context.working()
