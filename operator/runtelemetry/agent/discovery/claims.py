@@ -93,6 +93,9 @@ class Claims:
 
     def update(self, changed: Sequence[WatchedFile], gone: Sequence[WatchedFile]) -> None:
         with self._lock:
+            for waiting in () if self._scanned else list(self.context.queue.entries()):
+                if any(queue.entry(waiting.key) for queue, _ in self._takers):
+                    self.context.queue.drop(waiting)  # An earlier agent took it, so the sinks count its loss.
             # A file that is renamed stays with its sender, which claims the new name before the others may.
             senders = {file.inode: file.name in self._ours for file in gone if file.grows and self._mounts}
             for file in changed if senders else ():
@@ -124,7 +127,8 @@ class Claims:
     def flush(self) -> None:
         self._queue_rechecks()
         waiting = [(entry, file) for entry, file in self.context.queue.waiting() if self._is_due(entry, file)]
-        due = sorted(waiting, key=lambda each: each[1].kind == "events")
+        # Names go in their order, from the end of this list, so that a rotated log is known as one.
+        due = sorted(waiting, key=lambda each: each[1].kind != "events")[::-1]
         try:
             while due:
                 self.context.working()
@@ -134,13 +138,8 @@ class Claims:
         except ServiceError:
             # The other sinks must not wait for the store. The claims follow when it is back.
             with self._lock:
-                self._take(
-                    [
-                        file
-                        for _, file in due
-                        if file.name not in self._ours and self._takes_without_claim(file)
-                    ]
-                )
+                there = [file for entry, file in due if not entry.gone_at and file.name not in self._ours]
+                self._take(list(filter(self._takes_without_claim, there)))
             self._wake_sinks()
             raise
         while self._scanned and self._obsolete:
@@ -248,6 +247,9 @@ class Claims:
         with self._lock:
             if self.context.queue.entry(entry.key) is not entry:
                 return
+            for queue, _ in self._takers if ours else ():
+                if claim and (position := claim.all_positions().get(queue.name)):
+                    queue.inherited.put(claimed.name, position)
             if entry.gone_at:  # The file is deleted and still open, which only this queue knows.
                 for changed, gone in (
                     (([claimed], []), ([], [claimed]))
@@ -259,9 +261,6 @@ class Claims:
                 return
             file = (self.context.queue.find(claimed.name) or claimed) if key or claimed.grows else claimed
             if ours:
-                for queue, _ in self._takers:
-                    if claim and (position := claim.all_positions().get(queue.name)):
-                        queue.inherited.put(file.name, position)
                 self._take([file], key)
             elif claim and file.name in self._ours:
                 self.context.ledger.note(
@@ -270,6 +269,9 @@ class Claims:
             else:
                 recheck_at = self.context.clock.now() + RECHECK_SECONDS if key else None
                 self._theirs[file.name] = _Theirs(file, recheck_at, file.version != claimed.version)
+                for queue, _ in self._takers:  # An agent before this one may have taken it during an outage.
+                    if (taken := queue.entry(file.name)) and taken.unsent:
+                        queue.drop(taken)
             if key or file.grows or entry.file == claimed:
                 self.context.queue.drop(entry)
 

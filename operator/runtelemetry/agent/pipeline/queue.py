@@ -332,6 +332,8 @@ class FileQueue:
             self._keep(entry)
 
     def _retire(self, entry: Entry) -> None:
+        if self.find(entry.name) is None:
+            self.inherited.delete(entry.name)
         lost, skipped = _omissions([entry])
         self._ledger.book(lost=lost, skipped=skipped)
         if entry.position.offset:
@@ -345,7 +347,6 @@ class FileQueue:
         self._waiting.pop(entry.key, None)
         self._resting.pop(entry.key, None)
         self._table.delete(entry.key)
-        self.inherited.delete(entry.key)
 
     def _keep(self, entry: Entry) -> None:
         self._table.put(entry.key, msgspec.structs.astuple(entry)[:_SAVED_FIELDS])
@@ -391,5 +392,7 @@ def _is_found_in(file: WatchedFile, former: Entry) -> bool:
     if not file.grows:
         return former.name == file.name or (former.inode, former.size) == (file.inode, file.size)
     with suppress(OSError), file.open()[1] as content:
-        return bool(former.size) and _agrees(content, former)
+        # A deleted file's inode may pass to a sibling that begins alike.
+        is_same = former.name == file.name or file.is_text or continues(content, former.position, True)
+        return bool(former.size) and is_same and _agrees(content, former)
     return False
