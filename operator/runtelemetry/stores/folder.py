@@ -17,11 +17,12 @@ from runtelemetry.stores.layout import OURS, Staging, digest
 from runtelemetry.stores.span import Span
 
 
-class _Label(msgspec.Struct):
+class _Label(msgspec.Struct, omit_defaults=True):
     """Writing this commits an append. If the file is shorter than `size`, the rest is in the tail file."""
 
     size: int
     metadata: dict[str, str]
+    inode: int = 0  # A label that is written ahead holds as soon as this file has taken the object's name.
 
 
 @contextmanager
@@ -64,7 +65,7 @@ class FolderStore:
         path, draft = self._path(key), self._drafts / f"{digest(key)}.{secrets.token_hex(8)}"
         try:
             for block in Span(file, 0, size, check).blocks() if size else (b"",):
-                with _translated():  # not around the read: what `check` raises is the caller's own
+                with _translated():  # The read stays outside, since what `check` raises is the caller's own.
                     self._drafts.mkdir(parents=True, exist_ok=True)
                     with draft.open("ab") as out:
                         out.write(block)
@@ -79,7 +80,7 @@ class FolderStore:
         with _translated():
             if not self._path(key).is_file():
                 return None
-            if not self._staging.exists():  # we have never written here, and may not be allowed to
+            if not self._staging.exists():  # We have never written here, and may not be allowed to.
                 return self._stored(key, NO_METADATA)
         with self._locked():
             return self._settled(key)
@@ -154,12 +155,17 @@ class FolderStore:
     def _publish(self, key: str, path: Path, draft: Path, label: _Label, create_only: bool) -> Stored:
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._write_label(key, label)  # first, so that a kill leaves no object without its metadata
+            self._write_label(key, label)  # It goes first, so that a kill leaves no object without it.
             draft.replace(path)
         elif create_only:
             raise ConflictError(f"{self.url(key)} exists")
+        elif label.metadata:
+            label.inode = draft.stat().st_ino
+            self._aside(key, "next-label").write_bytes(msgspec.json.encode(label))
+            draft.replace(path)
+            self._promote_label(key)
         else:
-            draft.replace(path)  # first, so that a kill leaves no old object that looks up to date
+            draft.replace(path)
             self._write_label(key, label)
         return self._stored(key, label.metadata)
 
@@ -171,8 +177,16 @@ class FolderStore:
         draft.write_bytes(msgspec.json.encode(label))
         draft.replace(self._aside(key, "label"))
 
+    def _promote_label(self, key: str) -> None:
+        """Finish an overwrite. A kill may have come between the new content and its label."""
+        ahead = self._aside(key, "next-label")
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            if msgspec.json.decode(ahead.read_bytes(), type=_Label).inode == self._path(key).stat().st_ino:
+                ahead.replace(self._aside(key, "label"))
+
     def _settled(self, key: str) -> Stored:
         """The object, after finishing an append that is committed and not yet wholly written."""
+        self._promote_label(key)
         label_path, tail_path = self._aside(key, "label"), self._aside(key, "tail")
         label = _Label(0, {})
         if label_path.exists():

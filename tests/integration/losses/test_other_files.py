@@ -1,9 +1,12 @@
 import json
 import logging.handlers
 import shutil
+import threading
+from contextlib import suppress
 
 import pytest
 
+from runtelemetry.stores.folder import FolderStore
 from testkit.event_files import write
 from testkit.pod import all_whole, losses
 
@@ -126,6 +129,25 @@ def test_a_retry_that_opens_its_log_anew_keeps_the_first_attempts_lines(pod, log
     assert list(bucket.files().values()) == [second, lines(0, 10)]
 
 
+def test_a_kill_between_a_files_content_and_its_metadata_destroys_no_line(pod, logs, bucket, monkeypatch):
+    def die(store, key):
+        if (bucket.root / key).read_bytes() == b"second\n":
+            raise SystemExit
+
+    (logs / "train.log").write_bytes(b"first\n")
+    pod.flush()
+    (logs / "train.log").write_bytes(b"second\n")
+    with monkeypatch.context() as patch:
+        patch.setattr(FolderStore, "_promote_label", die)
+        patch.setattr(threading, "excepthook", lambda _: None)
+        with suppress(SystemExit):
+            pod.flush()
+    pod.restart()
+    (logs / "train.log").write_bytes(b"the third\n")
+    pod.finish()
+    assert sorted(bucket.files().values()) == [b"first\n", b"second\n", b"the third\n"]
+
+
 def test_lines_that_are_written_over_during_an_outage_are_counted(new_pod, logs, bucket):
     pod = new_pod()
     write(logs / "train.log", lines(0, 10))
@@ -171,4 +193,6 @@ def test_claims_do_not_pile_up_on_a_shared_volume(new_pod, logs, bucket):
     assert len(list(bucket.root.glob("_runtelemetry/claims/*"))) == 1
     (logs / "summary.bin").unlink()
     pods[0].flush()
+    assert list(bucket.root.glob("_runtelemetry/claims/*"))  # The other pod may not have asked yet.
+    pods[0].flush(120)
     assert not list(bucket.root.glob("_runtelemetry/claims/*"))

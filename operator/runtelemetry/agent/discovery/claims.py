@@ -20,9 +20,10 @@ from runtelemetry.agent.discovery.files import WatchedFile
 from runtelemetry.agent.discovery.mounts import mount_of
 from runtelemetry.agent.discovery.ownership import Hint, Ownership
 from runtelemetry.agent.pipeline.context import Context
+from runtelemetry.agent.pipeline.entry import Entry
 from runtelemetry.agent.pipeline.ledger import omission
 from runtelemetry.agent.pipeline.position import Position
-from runtelemetry.agent.pipeline.queue import Entry, FileQueue
+from runtelemetry.agent.pipeline.queue import FileQueue
 from runtelemetry.agent.pipeline.redaction import describe
 from runtelemetry.contract.arithmetic import add_omissions
 from runtelemetry.contract.reasons import Reason
@@ -87,7 +88,9 @@ class Claims:
         self._hints: dict[str, Hint] = {}
         # The keys of our claims, by the file's name.
         self._won = context.state.table("claims/won", list[str])
-        self._obsolete = [name for name, _ in self._won.items()]  # These may be gone by the first scan.
+        # When each claimed file was last known to exist. Any of them may be gone by the first scan.
+        self._last_seen = {name: context.clock.now() for name, _ in self._won.items()}
+        self._last_resort_seconds = 2 * settings.flush_seconds + 5
         self._scanned = False
         context.ledger.outstanding.append(self._outstanding)
 
@@ -107,11 +110,9 @@ class Claims:
                 self._theirs.pop(name, None)
                 self._hints.pop(name, None)
                 if self._ours.pop(name, None):
-                    self._obsolete.append(name)
-                    if entry := self.context.queue.entry(
-                        name
-                    ):  # The sinks have the file, and count its loss.
-                        self.context.queue.drop(entry)
+                    self._last_seen[name] = self.context.clock.now()
+                    if entry := self.context.queue.entry(name):
+                        self.context.queue.drop(entry)  # The sinks have the file, and count its loss.
             ours, undecided = [], []
             for file in changed:
                 if file.root.path not in self._mounts:
@@ -142,8 +143,11 @@ class Claims:
                 self._take(list(filter(self._takes_without_claim, there)))
             self._wake_sinks()
             raise
-        while self._scanned and self._obsolete:
-            if not self.context.queue.find(name := self._obsolete.pop()):
+        # Another pod may hold a deleted file open, and must still find the claim when its own turn comes.
+        before = self.context.clock.now() - RECHECK_SECONDS - self._last_resort_seconds
+        for name in [name for name, at in self._last_seen.copy().items() if self._scanned and at < before]:
+            del self._last_seen[name]
+            if not self.context.queue.find(name):
                 self._forget_claims(name)
 
     def release(self) -> None:
@@ -175,11 +179,7 @@ class Claims:
 
     def _sort(self, file: WatchedFile) -> tuple[bool, bool]:
         """Whether the sinks get this version now, and whether it waits for a claim."""
-        hint, ours, theirs = (
-            self._hint(file),
-            self._ours.get(file.name),
-            self._theirs.get(file.name),
-        )
+        hint, ours, theirs = self._hint(file), self._ours.get(file.name), self._theirs.get(file.name)
         if ours and (file.grows or ours.key):
             self._ours[file.name] = ours._replace(file=file)
             return True, False
@@ -209,7 +209,7 @@ class Claims:
         if self.context.stop.draining:
             return True
         now, scan = self.context.clock.now(), self._settings.flush_seconds
-        wait = 2 * scan + 5 if self._hint(file) is Hint.LAST_RESORT else 0
+        wait = self._last_resort_seconds if self._hint(file) is Hint.LAST_RESORT else 0
         if file.grows or self._is_restless(entry):
             return now - entry.since >= wait + RESTLESS_SECONDS * (not file.grows)
         return now - entry.changed_at >= wait + scan / 2
@@ -251,12 +251,9 @@ class Claims:
                 if claim and (position := claim.all_positions().get(queue.name)):
                     queue.inherited.put(claimed.name, position)
             if entry.gone_at:  # The file is deleted and still open, which only this queue knows.
-                for changed, gone in (
-                    (([claimed], []), ([], [claimed]))
-                    if ours and not self.context.queue.find(claimed.name)
-                    else ()
-                ):
-                    self._pass_on(changed, gone)
+                if ours and not self.context.queue.find(claimed.name):
+                    self._pass_on([claimed], gone=[])
+                    self._pass_on([], gone=[claimed])
                 self.context.queue.drop(entry)
                 return
             file = (self.context.queue.find(claimed.name) or claimed) if key or claimed.grows else claimed

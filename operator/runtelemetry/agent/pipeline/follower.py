@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from runtelemetry.agent.discovery.files import Content, WatchedFile, family_of
 from runtelemetry.agent.pipeline.context import Context
+from runtelemetry.agent.pipeline.entry import Entry
 from runtelemetry.agent.pipeline.ledger import omission
 from runtelemetry.agent.pipeline.position import START, Position, checksum_of, continues
-from runtelemetry.agent.pipeline.queue import Entry, FileQueue
+from runtelemetry.agent.pipeline.queue import FileQueue
 from runtelemetry.agent.pipeline.stages import Chunk, Reading, Source
 from runtelemetry.contract.reasons import Reason
 

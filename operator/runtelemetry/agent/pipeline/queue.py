@@ -15,9 +15,10 @@ from itertools import islice
 
 import msgspec
 
-from runtelemetry.agent.discovery.files import Content, Kind, WatchedFile, family_of
+from runtelemetry.agent.discovery.files import Content, WatchedFile
+from runtelemetry.agent.pipeline.entry import SAVED_FIELDS, Entry, agrees, is_found_in, lineage
 from runtelemetry.agent.pipeline.ledger import Ledger, omission
-from runtelemetry.agent.pipeline.position import START, Position, continues, position_at
+from runtelemetry.agent.pipeline.position import START, Position, position_at
 from runtelemetry.agent.pipeline.redaction import printable
 from runtelemetry.agent.pipeline.state import State
 from runtelemetry.agent.pipeline.stop import Stop
@@ -30,36 +31,6 @@ RETURN_SECONDS = 600  # A file that is gone may come back for this long, before 
 _SAVE_EVERY = 1000
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ESTALE)
 _CUT = "A log was truncated or replaced, so lines written just before that may be missing."
-
-
-class Entry(msgspec.Struct, array_like=True, gc=False):
-    kind: Kind
-    inode: int = 0
-    size: int = 0  # How much of the file the ledger has counted as written.
-    seen: Position = START  # For a growing file, this fingerprints those bytes.
-    position: Position = START  # All before it is delivered, skipped or lost.
-    version: str = ""  # The last version that needed nothing more.
-    loss: Reason | None = None  # Why the rest counts as lost, unless the file changes or returns.
-    gone_at: float = 0
-    stored_at: str = ""  # The key of the object that holds the file's first bytes.
-    resending: bool = False  # The destination has lost the file, whatever its bookmarks say.
-    detail: bytes = b""  # The sink's own.
-    # The fields below are not saved.
-    key: str = ""  # The file's name. Once it is gone, a NUL and a random ending follow.
-    file: WatchedFile | None = None  # The version that waits.
-    since: float = 0
-    changed_at: float = 0
-
-    @property
-    def name(self) -> str:
-        return self.key.partition("\0")[0]
-
-    @property
-    def unsent(self) -> int:
-        return self.size - self.position.offset
-
-
-_SAVED_FIELDS = Entry.__struct_fields__.index("key")
 
 
 class Forgotten(msgspec.Struct, frozen=True):
@@ -245,7 +216,7 @@ class FileQueue:
     def _grow(self, entry: Entry, file: WatchedFile, content: Content | None) -> bool:
         seen = entry.seen
         if content and file.grows:
-            if not _agrees(content, entry):
+            if not agrees(content, entry):
                 return False
             if content.size >= seen.offset:
                 seen = position_at(content, content.size, True) if file.is_text else Position(0, content.head)
@@ -265,13 +236,13 @@ class FileQueue:
         with self._lock:
             for entry in (*self._waiting.values(), *self._resting.values()):
                 if entry.gone_at:
-                    for trait in (entry.inode, _lineage(entry.name, entry.kind)):
+                    for trait in (entry.inode, lineage(entry.name, entry.kind)):
                         found[trait].append(entry)
         return dict(found)
 
     def _arrive(self, file: WatchedFile, departed: dict[object, list[Entry]]) -> None:
-        for former in (*departed.get(file.inode, ()), *departed.get(_lineage(file.name, file.kind), ())[-8:]):
-            if former.gone_at and _is_found_in(file, former):
+        for former in (*departed.get(file.inode, ()), *departed.get(lineage(file.name, file.kind), ())[-8:]):
+            if former.gone_at and is_found_in(file, former):
                 with self._lock:
                     if not (file.grows and former.name.rpartition("/")[0] == file.folder):
                         # It moved, unsent part and all.
@@ -292,7 +263,7 @@ class FileQueue:
         with suppress(OSError):
             latest, content = file.open(deleted=True)
             with content:
-                if not _agrees(content, entry):  # It was written over before it was deleted.
+                if not agrees(content, entry):  # It was written over before it was deleted.
                     self._depart(entry, Reason.TRUNCATED)
                     entry = Entry(file.kind, key=file.name)
                 if content.size > entry.position.offset and self._grow(entry, latest, content):
@@ -349,7 +320,7 @@ class FileQueue:
         self._table.delete(entry.key)
 
     def _keep(self, entry: Entry) -> None:
-        self._table.put(entry.key, msgspec.structs.astuple(entry)[:_SAVED_FIELDS])
+        self._table.put(entry.key, msgspec.structs.astuple(entry)[:SAVED_FIELDS])
 
     def _outstanding(self) -> SinkRecord:
         waiting, now = self._waiting.values(), self._clock.now()
@@ -370,29 +341,3 @@ def _omissions(entries: Iterable[Entry]) -> tuple[tuple[Omission, ...], tuple[Om
         tuple(each for each in found if each.reason != Reason.SHORT_LIVED),
         tuple(each for each in found if each.reason == Reason.SHORT_LIVED),
     )
-
-
-def _lineage(name: str, kind: Kind) -> str:
-    """Event files of one folder may begin alike, so only a log is looked for under its other names."""
-    return name if kind == "events" else family_of(name, kind)
-
-
-def _agrees(content: Content, entry: Entry) -> bool:
-    if entry.kind in ("log", "text"):
-        return continues(content, entry.seen)
-    # An event file may be cut short while it is copied again, or have holes that are filled later.
-    return all(
-        old == new or not (old and new) for old, new in zip(entry.seen.head, content.head, strict=False)
-    )
-
-
-def _is_found_in(file: WatchedFile, former: Entry) -> bool:
-    if file.grows != (former.kind != "artifact"):
-        return False
-    if not file.grows:
-        return former.name == file.name or (former.inode, former.size) == (file.inode, file.size)
-    with suppress(OSError), file.open()[1] as content:
-        # A deleted file's inode may pass to a sibling that begins alike.
-        is_same = former.name == file.name or file.is_text or continues(content, former.position, True)
-        return bool(former.size) and is_same and _agrees(content, former)
-    return False

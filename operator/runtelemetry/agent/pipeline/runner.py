@@ -15,9 +15,10 @@ from msgspec.structs import replace
 
 from runtelemetry.agent.discovery.files import WatchedFile
 from runtelemetry.agent.pipeline.context import Context
+from runtelemetry.agent.pipeline.entry import Entry
 from runtelemetry.agent.pipeline.follower import Finished, Follower, Stored
 from runtelemetry.agent.pipeline.position import Position
-from runtelemetry.agent.pipeline.queue import Entry, FileQueue
+from runtelemetry.agent.pipeline.queue import FileQueue
 from runtelemetry.agent.pipeline.stages import Batch, Chunk, Positions, Processor, Sink, Source
 from runtelemetry.backoff import Backoff
 from runtelemetry.contract.record import Omission, SinkRecord

@@ -18,8 +18,8 @@ from msgspec.structs import replace
 from runtelemetry.agent.discovery.files import Root, WatchedFile, family_of, kind_of
 from runtelemetry.agent.discovery.scan import roots
 from runtelemetry.agent.pipeline import ledger
+from runtelemetry.agent.pipeline.entry import Entry
 from runtelemetry.agent.pipeline.position import Position, position_at
-from runtelemetry.agent.pipeline.queue import Entry
 from runtelemetry.agent.pipeline.state import State
 from runtelemetry.agent.process.reporting import STARTED_AT
 from runtelemetry.agent.sinks import console

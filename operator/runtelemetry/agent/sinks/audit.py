@@ -4,7 +4,7 @@ from contextlib import suppress
 from posixpath import dirname, join
 
 from runtelemetry.agent.pipeline.context import Context
-from runtelemetry.agent.pipeline.queue import Entry
+from runtelemetry.agent.pipeline.entry import Entry
 from runtelemetry.errors import DeniedError, ServiceError
 
 

@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 
-from runtelemetry.agent.pipeline.queue import Entry
+from runtelemetry.agent.pipeline.entry import Entry
 
 
 class Pool:

@@ -7,8 +7,8 @@ import msgspec
 
 from runtelemetry.agent.discovery.files import Content, WatchedFile
 from runtelemetry.agent.pipeline.context import Context
+from runtelemetry.agent.pipeline.entry import Entry
 from runtelemetry.agent.pipeline.position import Position
-from runtelemetry.agent.pipeline.queue import Entry
 from runtelemetry.agent.pipeline.stop import OutOfTimeError
 from runtelemetry.agent.sinks.artifacts import source as sources
 from runtelemetry.agent.sinks.artifacts.naming import Names

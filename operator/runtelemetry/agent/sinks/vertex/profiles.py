@@ -6,8 +6,9 @@ from functools import partial
 
 from runtelemetry.agent.discovery.files import PROFILE_PATH, WatchedFile
 from runtelemetry.agent.pipeline.context import Context
+from runtelemetry.agent.pipeline.entry import Entry
 from runtelemetry.agent.pipeline.position import Position
-from runtelemetry.agent.pipeline.queue import Entry, FileQueue
+from runtelemetry.agent.pipeline.queue import FileQueue
 from runtelemetry.agent.pipeline.redaction import printable
 from runtelemetry.agent.pipeline.runner import Waiting
 from runtelemetry.agent.pipeline.stages import Receipt
