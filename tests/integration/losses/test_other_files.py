@@ -129,6 +129,22 @@ def test_a_retry_that_opens_its_log_anew_keeps_the_first_attempts_lines(pod, log
     assert list(bucket.files().values()) == [second, lines(0, 10)]
 
 
+@pytest.mark.parametrize("name", ["workerlog.0", "log.rank0", "log", "worker.log.INFO", "train.o4711"])
+def test_a_log_by_any_usual_name_keeps_its_lines_when_it_is_opened_anew(pod, logs, bucket, name):
+    for content in (b"first\n", b"the second\n"):
+        (logs / name).write_bytes(content)
+        for _ in range(3):
+            pod.flush()
+    assert sorted(bucket.files().values()) == [b"first\n", b"the second\n"]
+
+
+def test_a_log_that_one_rank_has_stored_whole_is_not_stored_by_the_next(new_pod, logs, bucket):
+    (logs / "train.log").write_bytes(b"line\n")
+    for rank in (1, 0):
+        assert all_whole(new_pod(f"pod-{rank}", rank=rank, world_size=2, shared_paths=(str(logs),)).finish())
+    assert [path.parent.name for path in bucket.root.rglob("train*.log")] == ["rank-1"]
+
+
 def test_a_kill_between_a_files_content_and_its_metadata_destroys_no_line(pod, logs, bucket, monkeypatch):
     def die(store, key):
         if (bucket.root / key).read_bytes() == b"second\n":

@@ -158,9 +158,7 @@ class Claims:
             )
         for file, key in claimed[:MOST_RELEASED]:
             entries = {queue.name: queue.entry(file.name) for queue, _ in self._takers}
-            positions = {
-                sink: entry.position for sink, entry in entries.items() if entry and entry.position.head
-            }
+            positions = {sink: at for sink, entry in entries.items() if entry and (at := entry.reached).head}
             try:
                 claim = Claim(self._settings.identity.rank, released=True, positions=positions)
                 self.context.store().put(key, msgspec.json.encode(claim))

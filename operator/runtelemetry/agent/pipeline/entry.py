@@ -32,6 +32,15 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
         return self.key.partition("\0")[0]
 
     @property
+    def reached(self) -> Position:
+        """The position with its fingerprint. A sink of whole files keeps only the offset."""
+        return (
+            self.seen
+            if not self.position.head and self.seen.offset == self.position.offset
+            else self.position
+        )
+
+    @property
     def unsent(self) -> int:
         return self.size - self.position.offset
 

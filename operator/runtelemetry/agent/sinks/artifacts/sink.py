@@ -8,7 +8,8 @@ import msgspec
 from runtelemetry.agent.discovery.files import Content, WatchedFile
 from runtelemetry.agent.pipeline.context import Context
 from runtelemetry.agent.pipeline.entry import Entry
-from runtelemetry.agent.pipeline.position import Position
+from runtelemetry.agent.pipeline.ledger import omission
+from runtelemetry.agent.pipeline.position import Position, continues
 from runtelemetry.agent.pipeline.stop import OutOfTimeError
 from runtelemetry.agent.sinks.artifacts import source as sources
 from runtelemetry.agent.sinks.artifacts.naming import Names
@@ -177,6 +178,8 @@ class Artifacts:
         if (opened := self._queue.open(entry, file)) is None:
             return False
         with opened[1]:
+            if self._leave_to_earlier_sender(entry, *opened):
+                return True
             quiet = self._clock.now() - entry.changed_at >= self._settling_seconds
             settled = bool(self._context.stop.draining or entry.gone_at or quiet)
             if (source := self._source(entry, *opened, settled)) is None:
@@ -190,6 +193,17 @@ class Artifacts:
         self._appended |= upload.grew or file.grows
         self._commit(entry, source, upload)
         return source.size == source.file.size
+
+    def _leave_to_earlier_sender(self, entry: Entry, file: WatchedFile, content: Content) -> bool:
+        """A pod that has released its claim on a log may have stored all of it."""
+        stored = self._queue.inherited.get(file.name)
+        if entry.detail or not (stored and stored.offset == content.size and continues(content, stored)):
+            return False
+        with self._context.state.lock:
+            self._context.ledger.book(skipped=[omission(Reason.LEFT_TO_ANOTHER_POD, file.name, entry.unsent)])
+            self._queue.advance(entry, Position(entry.size))
+            self._queue.done(entry, file)
+        return True
 
     def _source(self, entry: Entry, file: WatchedFile, content: Content, settled: bool) -> Source | None:
         def source(file: WatchedFile, content: Content, size: int, may_grow: bool) -> Source:

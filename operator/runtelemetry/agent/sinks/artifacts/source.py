@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -15,6 +16,9 @@ from runtelemetry.stores.span import Span
 MOST_SNAPSHOT_BYTES = 64 * 2**20
 _MOST_PARSED_BYTES = 2**20
 _LONGEST_HELD_LINE = 64 * 1024
+_LOG_NAME = re.compile(
+    r"logs?(?![a-z])|logfile|stdout|stderr|output|\.(txt|out|err)\.|\.[oe]\d+$", re.IGNORECASE
+)
 _LOOK_SECONDS, _LOOKS = 0.02, 250
 # The start of such a file is of no use, and would look like a finished one.
 _ONLY_WHOLE = (
@@ -73,6 +77,11 @@ def only_grew(content: Content, before: Position) -> bool:
 
 def is_useful_unfinished(file: WatchedFile) -> bool:
     return not file.name.lower().endswith(_ONLY_WHOLE)
+
+
+def may_be_a_log(file: WatchedFile) -> bool:
+    """Logs also have names such as workerlog.0 and train.o4711. In doubt, earlier lines are kept."""
+    return file.grows or (is_useful_unfinished(file) and bool(_LOG_NAME.search(file.path.name)))
 
 
 def snapshot(context: Context, file: WatchedFile) -> tuple[WatchedFile, Content] | None:

@@ -10,7 +10,7 @@ from google_crc32c import extend
 from runtelemetry.agent.pipeline.context import Context
 from runtelemetry.agent.pipeline.redaction import printable
 from runtelemetry.agent.sinks.artifacts.naming import digest, marked, owner
-from runtelemetry.agent.sinks.artifacts.source import Source
+from runtelemetry.agent.sinks.artifacts.source import Source, may_be_a_log
 from runtelemetry.errors import ConflictError, DeniedError
 from runtelemetry.stores import Metadata, Stored, layout
 from runtelemetry.stores.growing import Appender
@@ -69,10 +69,10 @@ class Uploader:
             stamp[_CHECKSUM] = str(source.checksum(0, source.size))
         grew = earlier is not None and self._begins_with(source, earlier.stored, may_fetch=False)
         if earlier is None:
-            stored = self._create(source, wanted, stamp, keep_lines=source.file.grows)
+            stored = self._create(source, wanted, stamp, keep_lines=may_be_a_log(source.file))
         elif grew:
             stored = self._continue(source, earlier, stamp, displaced)
-        elif source.file.grows or earlier.grew:
+        elif may_be_a_log(source.file) or earlier.grew:
             stored = self._create(source, wanted, stamp, keep_lines=True)
         else:
             stored = self._overwrite(source, earlier.key, wanted, stamp)
