@@ -28,6 +28,10 @@ _OPTIONS = [
     # gRPC's own ceiling is two minutes, far longer than a pod has for its last flush.
     ("grpc.initial_reconnect_backoff_ms", 200),
     ("grpc.max_reconnect_backoff_ms", 2000),
+    # A connection that a NAT has dropped in silence would be used until TCP gives up, for many minutes.
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.http2.ping_timeout_ms", 10_000),
     # A refusal of many entries lists each of them in the trailers.
     ("grpc.max_metadata_size", 4 * 1024 * 1024),
     ("grpc.max_receive_message_length", 64 * 1024 * 1024),

@@ -49,6 +49,7 @@ class Object:
 @dataclass
 class Bucket:
     soft_delete_seconds: int = WEEK  # as a new bucket has it
+    location_type: str = "region"
     permissions: frozenset = EVERYTHING
     objects: dict = field(default_factory=dict)
     soft_deleted_bytes: int = 0
@@ -114,7 +115,8 @@ class FakeGcs:
         if not match[2]:
             bucket.require("buckets.get")
             policy = {"retentionDurationSeconds": str(bucket.soft_delete_seconds)}
-            return _json({"name": match[1], "storageClass": "STANDARD", "softDeletePolicy": policy})
+            facts = {"storageClass": "STANDARD", "locationType": bucket.location_type}
+            return _json({"name": match[1], "softDeletePolicy": policy} | facts)
         if match[4]:
             return self._compose(bucket, name, json.loads(request.body), query)
         if path.startswith("/upload"):

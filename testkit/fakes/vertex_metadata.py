@@ -28,6 +28,7 @@ class MetadataService:
         return finished(f"{store.name}/operations/1", store)
 
     def create_context(self, request):
+        require(len(request.context_id) >= 4, "A context's id has 4 to 128 characters.")
         return self._keep(request.context, f"{self.find(request.parent).name}/contexts", request.context_id)
 
     def create_artifact(self, request):

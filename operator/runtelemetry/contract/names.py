@@ -25,6 +25,7 @@ LAST_RESTART_VARIABLE = "RUNTELEMETRY_LAST_RESTART"
 # It keeps the agent's memory within these two, which are in bytes.
 MEMORY_ALLOWANCE_VARIABLE = "RUNTELEMETRY_MEMORY_ALLOWANCE"  # It holds in a container with no limit too.
 MEMORY_LIMIT_VARIABLE = "RUNTELEMETRY_MEMORY_LIMIT"  # The kubelet fills in the container's real limit.
+SECRET_NAME_VARIABLE = "RUNTELEMETRY_KEYS_FROM"  # A name with "secret" in it would have its value redacted.
 VERTEX_ENDPOINT_VARIABLE = "RUNTELEMETRY_VERTEX_ENDPOINT"
 LOGGING_ENDPOINT_VARIABLE = "RUNTELEMETRY_LOGGING_ENDPOINT"
 
@@ -32,6 +33,7 @@ LOGGING_ENDPOINT_VARIABLE = "RUNTELEMETRY_LOGGING_ENDPOINT"
 STATE_DIR = "/.runtelemetry/state"  # the agent's state store
 CONSOLE_DIR = "/.runtelemetry/console"  # shared by the relays and the agent
 RELAY_DIR = "/.runtelemetry/relay"  # the relay's own Python
+CREDENTIALS_DIR = "/.runtelemetry/credentials"  # the keys of storage.credentialsSecret
 TOKEN_DIR = "/.runtelemetry/token"
 TERMINATION_LOG = "/dev/termination-log"
 

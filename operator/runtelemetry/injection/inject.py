@@ -88,6 +88,7 @@ def _inject(original: Json, decision: Decision, spec: Telemetry, surroundings: S
     installation = surroundings.installation
     borrowed = credentials.borrowed_variables(spec, seen)
     agent = sidecar.agent(settings, installation, seen, borrowed, size.memory_allowance)
+    notices += credentials.notices(pod, agent, spec)
     credentials.add_secrets(pod, agent, spec, any(map(has_allow_list, decision.enforced)))
     common = sidecar.common_fields(
         installation, size.resources, sidecar.security_context(pod, trainer, asked.run_as_user)

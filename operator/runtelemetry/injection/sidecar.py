@@ -104,7 +104,7 @@ def agent(
         "restartPolicy": "Always",
         "command": ["runtelemetry", "agent"],
         "env": [
-            *variables.with_dependencies(seen.trainer, seen.needed_variables),
+            *variables.copies(seen.trainer, referred_to=seen.needed_variables),
             *borrowed,
             *_own_variables(settings, installation),
             {"name": MEMORY_ALLOWANCE_VARIABLE, "value": str(memory_allowance)},

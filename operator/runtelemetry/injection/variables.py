@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 
 from runtelemetry.injection.pods import Json
 
+_BORROWED = "RUNTELEMETRY_TRAINER_"
+_REFERENCE = re.compile(r"\$\$|\$\(([^)]+)\)")  # Two dollar signs stand for one, and refer to nothing.
 _KEY_REFERENCE = {"configMapRef": "configMapKeyRef", "secretRef": "secretKeyRef"}
 
 
@@ -14,7 +16,7 @@ def literal(text: str) -> str:
 
 
 def references(text: str) -> list[str]:
-    return re.findall(r"\$\(([^)]+)\)", text)
+    return list(filter(None, _REFERENCE.findall(text)))
 
 
 def set_defaults(container: Json, defaults: Mapping[str, str]) -> None:
@@ -47,12 +49,22 @@ def _imports_of(container: Json, name: str) -> list[Json]:
     ]
 
 
-def with_dependencies(container: Json, wanted: Iterable[str]) -> list[Json]:
-    """The container's entries for these variables and for those that they refer to, in its order."""
-    needed = set(wanted)
-    entries = []
-    for entry in reversed(container.get("env") or ()):  # an entry can refer only to earlier ones
-        if entry["name"] in needed:
-            entries.append(entry)
-            needed.update(references(entry.get("value", "")))
+def with_own_references(text: str) -> str:
+    """The trainer's text for use in the agent's container, where `copies` has renamed what it refers to."""
+    return _REFERENCE.sub(lambda found: f"$({_BORROWED}{found[1]})" if found[1] else found[0], text)
+
+
+def copies(container: Json, wanted: Iterable[str] = (), referred_to: Iterable[str] = ()) -> list[Json]:
+    """The container's entries for the wanted variables, and for those that are referred to, in its order.
+
+    The latter get names that no library reads. Under its own name, a variable such as AWS_ENDPOINT_URL or
+    PYTHONPATH would let the trainer steer the agent.
+    """
+    wanted, referred_to, entries = set(wanted), set(referred_to), []
+    for entry in reversed(container.get("env") or ()):  # An entry can refer only to earlier ones.
+        name, value = entry["name"], entry.get("value", "")
+        new_names = [name] * (name in wanted) + [_BORROWED + name] * (name in referred_to)
+        rewritten = {"value": with_own_references(value)} if value else {}
+        entries += [entry | {"name": each} | rewritten for each in new_names]
+        referred_to.update(references(value) if new_names else ())
     return entries[::-1]

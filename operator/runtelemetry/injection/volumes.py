@@ -68,6 +68,25 @@ class AgentVolumes:
             ours.pop("readOnly", None)
         return str(ours["mountPath"] / Path(path).relative_to(theirs["mountPath"]))
 
+    def mirror_federation_tokens(self) -> None:
+        """A federated identity's file names its token by the trainer's path, so that path must stay."""
+        for theirs in self.trainer.get("volumeMounts") or ():
+            volume, path = (
+                pods.named(self.pod["spec"]["volumes"], theirs["name"]) or {},
+                Path(theirs["mountPath"]),
+            )
+            sources = (volume.get("projected") or {}).get("sources") or ()
+            audiences = [
+                each["serviceAccountToken"].get("audience")
+                for each in sources
+                if "serviceAccountToken" in each
+            ]
+            hides = any(own.is_relative_to(path) for own in _AGENTS_OWN)
+            taken = any(_nested(path, Path(mount["mountPath"])) for mount in self.mounts)
+            # A token with no audience is the API server's, which the agent must not have.
+            if audiences and all(audiences) and not (hides or taken or "subPathExpr" in theirs):
+                self.mounts.append(theirs | {"readOnly": True})
+
     def can_mirror(self, path: str) -> bool:
         mount = covering_mount(self.trainer, path)
         return mount is not None and not self._undeclared_variables(mount)
@@ -118,9 +137,7 @@ class AgentVolumes:
         ]
 
     def _copy(self, theirs: Json) -> Json:
-        ours: Json = {
-            key: theirs[key] for key in ("name", "mountPath", "subPath", "subPathExpr") if key in theirs
-        }
+        ours: Json = {key: theirs[key] for key in ("name", "mountPath", "subPath") if key in theirs}
         ours["readOnly"] = True
         if theirs.get("mountPropagation", "None") != "None":
             ours["mountPropagation"] = "HostToContainer"
@@ -128,7 +145,9 @@ class AgentVolumes:
         taken = (*_AGENTS_OWN, *(Path(mount["mountPath"]) for mount in self.mounts))
         if any(_nested(Path(theirs["mountPath"]), other) for other in taken):
             ours["mountPath"] = _ELSEWHERE.format(len(self.mounts))
-        self.needed_variables += variables.references(theirs.get("subPathExpr", ""))
+        if expression := theirs.get("subPathExpr"):
+            ours["subPathExpr"] = variables.with_own_references(expression)
+            self.needed_variables += variables.references(expression)
         self.mounts.append(ours)
         return ours
 

@@ -48,7 +48,7 @@ class Destination:
 
 
 _AWS_REGION = ("AWS_REGION", "AWS_DEFAULT_REGION")
-_AWS = Credentials(
+AWS = Credentials(
     secret_keys=("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", *_AWS_REGION),
     borrowed_values=(
         "AWS_ROLE_ARN",
@@ -58,7 +58,7 @@ _AWS = Credentials(
     ),
     borrowed_files=("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"),
 )
-_GOOGLE = Credentials(
+GOOGLE = Credentials(
     secret_keys=("GOOGLE_APPLICATION_CREDENTIALS",), borrowed_files=("GOOGLE_APPLICATION_CREDENTIALS",)
 )
 
@@ -105,7 +105,7 @@ DESTINATIONS = (
         defaults={"path": "{namespace}/{run_name}/rank-{rank}"},
         addresses=_storage_addresses,
         memory_mib=lambda storage: 32 if storage.url.startswith("gs://") else 0,
-        credentials=(_AWS, _GOOGLE),
+        credentials=(AWS, GOOGLE),
         secret=lambda storage: storage.credentials_secret,
         server=lambda storage: "" if storage.url.startswith("file://") else storage.endpoint or "https://",
         rights_remedy="check that storage.credentialsSecret, or else the pod's identity, may write there",
@@ -118,7 +118,7 @@ DESTINATIONS = (
         defaults={"region": "us-central1", "experiment": "{run_name}", "deletionPolicy": "Retain"},
         addresses=_vertex_addresses,
         memory_mib=lambda _: 128,
-        credentials=(_AWS, _GOOGLE),  # vertex.source may be on S3.
+        credentials=(AWS, GOOGLE),  # vertex.source may be on S3.
         rights_remedy="check the pod's Google credentials and its Vertex AI role",
     ),
     Destination(
@@ -128,7 +128,7 @@ DESTINATIONS = (
         required_field="project",
         addresses=_logging_addresses,
         memory_mib=lambda _: 32,
-        credentials=(_GOOGLE,),
+        credentials=(GOOGLE,),
         rights_remedy="check the pod's Google credentials and its Logs Writer role",
     ),
 )

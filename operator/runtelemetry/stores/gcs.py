@@ -167,7 +167,9 @@ class GcsStore:
         # The colder classes bill an overwritten object for a month or more.
         cold = self._bucket.storage_class in ("NEARLINE", "COLDLINE", "ARCHIVE")
         soft_delete = self._bucket.soft_delete_policy.retention_duration_seconds
-        return bool(cold or soft_delete or self._bucket.versioning_enabled)
+        # A bucket that spans regions bills each overwrite for the replication of the whole object.
+        replicated = self._bucket.location_type in ("dual-region", "multi-region")
+        return bool(cold or replicated or soft_delete or self._bucket.versioning_enabled)
 
     def _blob(self, key: str, metadata: Metadata, checksum: str | None = None) -> Any:
         blob = self._bucket.blob(self._prefix + key)

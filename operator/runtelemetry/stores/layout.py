@@ -40,6 +40,11 @@ def record_key(storage: Storage, identity: Identity) -> str:
     return join(own_folder(storage, identity), RECORD_NAME)
 
 
+def later_record_key(key: str, seconds: float) -> str:
+    """A name beside a record that may not be overwritten. The latest is the last in a listing."""
+    return f"{key.removesuffix('.json')}~{seconds * 1000:.0f}.json"
+
+
 def is_record(key: str) -> bool:
     return key.split("/")[-3::2] == [OURS, RECORD_NAME]
 

@@ -11,6 +11,7 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
 from runtelemetry.contract.settings import Encryption
 from runtelemetry.errors import DeniedError, MissingError, ServiceError
+from runtelemetry.stores import secret
 from runtelemetry.stores.base import Metadata, Stored
 from runtelemetry.stores.s3_client import Client, Reply, shared_client
 from runtelemetry.stores.s3_errors import credentials_are_stale, is_refusal, status_of, translate
@@ -102,6 +103,7 @@ class Bucket:
         client = self._client
         try:
             with self._translated(key):
+                client.follow_secret()
                 answer = send(client)
         except ServiceError as error:
             if not self._addressing_is_settled and is_refusal(error):
@@ -148,6 +150,6 @@ def _connect(endpoint: str, addressing: str) -> Client:
     try:
         return shared_client(endpoint, addressing)
     except NoCredentialsError as error:
-        raise ServiceError(f"{error} for S3: {_WHERE_CREDENTIALS_GO}") from error
+        raise ServiceError(f"{error} for S3: {secret.absence() or _WHERE_CREDENTIALS_GO}") from error
     except (BotoCoreError, ValueError) as error:
         raise ServiceError(f"cannot set up S3: {error}") from error

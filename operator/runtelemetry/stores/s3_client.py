@@ -19,6 +19,8 @@ from botocore.config import Config
 from botocore.exceptions import NoCredentialsError
 from botocore.loaders import JSONFileLoader
 
+from runtelemetry.stores import secret
+
 Reply = dict[str, Any]
 
 _S3_OPTIONS: Any = {"payload_signing_enabled": False}
@@ -44,6 +46,7 @@ _HEADERS = {
     "SSEKMSKeyId": "x-amz-server-side-encryption-aws-kms-key-id",
 }
 _SIGNED_FOR = re.compile(rb"AWS4-HMAC-SHA256 Credential=\S+/([^/]+)/s3/aws4_request")
+_KEY_ID, _KEY, _TOKEN = "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"
 _MAKING_CLIENT = threading.Lock()
 _HELP_TEXT = re.compile(rb'"documentation": ?"(?:[^"\\]++|\\.)*+"')
 _SERVICES = {"s3", "sts", "portal.sso", "oidc", "signin"}  # S3, and those that hand out credentials.
@@ -120,7 +123,12 @@ class Client:
         """Look for credentials. The SDK does so only once, though they may come late or be replaced."""
         session = botocore.session.get_session()
         session.register_component("data_loader", self._models)
-        if region := os.environ.get("AWS_REGION"):  # Other SDKs read it; this one only AWS_DEFAULT_REGION.
+        self._secret_version = secret.version(_KEY_ID)
+        if (key_id := secret.read(_KEY_ID)) and (key := secret.read(_KEY)):
+            session.set_credentials(key_id, key, secret.read(_TOKEN))
+        # Other SDKs read AWS_REGION, and this one only AWS_DEFAULT_REGION.
+        in_secret = secret.read("AWS_REGION") or secret.read("AWS_DEFAULT_REGION")
+        if region := in_secret or os.environ.get("AWS_REGION"):
             session.set_config_variable("region", region)
         if (credentials := session.get_credentials()) is None:
             raise NoCredentialsError
@@ -129,6 +137,11 @@ class Client:
         )
         sdk.meta.events.register("before-send.s3.PutObject", self._observe)
         self.sdk, self._credentials = sdk, credentials
+
+    def follow_secret(self) -> None:
+        """Take up new keys before the old ones are withdrawn."""
+        if secret.version(_KEY_ID) != self._secret_version:
+            self.connect()
 
     def call(self, operation: str, bucket: str, key: str, arguments: dict[str, Any]) -> Reply:
         small_put = operation == "put_object" and isinstance(arguments["Body"], bytes)

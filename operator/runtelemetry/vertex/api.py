@@ -32,6 +32,7 @@ _METHODS = {
     "WriteTensorboardExperimentData": (_TENSORBOARD, "tensorboard_experiment", None),
     "CreateMetadataStore": (_METADATA, "parent", None),
     "CreateContext": (_METADATA, "parent", None),
+    "GetContext": (_METADATA, "name", "Context"),
     "UpdateContext": (_METADATA, "context.name", None),
     "CreateArtifact": (_METADATA, "parent", None),
     "AddContextChildren": (_METADATA, "context", None),

@@ -6,7 +6,7 @@ from typing import Any
 
 from runtelemetry.google_api import message_class
 
-_MODULES = ("tensorboard_service", "tensorboard", "metadata_service")
+_MODULES = ("tensorboard_service", "tensorboard", "metadata_service", "context")
 
 
 @functools.cache

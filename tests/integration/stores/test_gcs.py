@@ -67,3 +67,9 @@ def test_tidying_searches_only_after_a_failure(gcs):
         proxy.handle = proxy.forward
         store.tidy("log")
     assert list(gcs.buckets[bucket].objects) == ["log"]
+
+
+@pytest.mark.parametrize("location_type", ["region", "dual-region", "multi-region"])
+def test_replication_bounds_growth_as_retention_does(gcs, location_type):
+    bucket = gcs.new_bucket(soft_delete_seconds=0, location_type=location_type)
+    assert open_store(f"gs://{bucket}", gcs.endpoint).keeps_overwritten() == (location_type != "region")

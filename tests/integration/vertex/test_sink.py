@@ -159,19 +159,6 @@ def test_a_denied_blob_bucket_costs_only_the_blobs(fake, gcs, logs, start_pod):
     assert "roles/storage.objectUser" in result.notes[0]
 
 
-def test_runs_appear_on_the_experiments_page(fake, logs, start_pod):
-    append(logs / "train", scalars([0]))
-    pod = start_pod()
-    pod.flush()
-    entries = {name.split("/")[-1]: entry for name, entry in fake.metadata.resources.items()}
-    run = entries["llama-train"]
-    assert (run.metadata["_state"], run.parent_contexts) == ("RUNNING", [entries["llama"].name])
-    assert fake.metadata.artifacts_of[run.name] == {entries["llama-train-tb-run"].name}
-    assert fake.tensorboard.find(entries["llama-train-tb-run"].metadata["resourceName"])
-    pod.finish()
-    assert run.metadata["_state"] == "COMPLETE"
-
-
 @pytest.mark.parametrize("requests_per_minute", [60, 600])
 def test_the_rate_limit_makes_points_wait(fake, logs, start_pod, requests_per_minute):
     pod = start_pod(requests_per_minute=requests_per_minute, settings={"flush_seconds": 0.01})

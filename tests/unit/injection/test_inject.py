@@ -77,12 +77,16 @@ def test_the_covering_volume_is_reused_read_only_with_its_sub_path():
     assert agent_mount(outcome, "data") == {
         "name": "data",
         "mountPath": "/out",
-        "subPathExpr": "$(RUN)",
+        "subPathExpr": "$(RUNTELEMETRY_TRAINER_RUN)",
         "readOnly": True,
     }
     assert len(trainer_of(outcome)["volumeMounts"]) == 1
     assert outcome.settings.shared_paths == ("/out/tb",)
-    assert {"A", "SECRET", "RUN"} & set(pods.literal_variables(pods.agent_of(outcome.pod))) == {"A", "RUN"}
+    assert pods.agent_of(outcome.pod)["env"][:3] == [
+        {"name": "RUNTELEMETRY_TRAINER_A", "value": "a"},
+        {"name": "RUNTELEMETRY_TRAINER_RUN", "value": "$(RUNTELEMETRY_TRAINER_A)-1"},
+        {"name": "HOME", "value": names.STATE_DIR},
+    ]
 
 
 def test_a_mount_that_would_hide_the_agents_own_files_is_put_elsewhere():

@@ -3,6 +3,8 @@
 import os
 import re
 
+from runtelemetry.stores import secret as mounted
+
 MAX_ERROR_LENGTH = 500
 _HIDDEN = "[redacted]"
 _SHORTEST_SECRET = 6
@@ -20,8 +22,9 @@ _SECRET_IN_TEXT = re.compile(
 
 
 def redact(text: str) -> str:
-    for name, value in os.environ.items():
-        secret = value.strip()  # a Secret often ends in a newline, which an error shows escaped
+    rotated = [(name, mounted.read(name) or "") for name in ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")]
+    for name, value in (*os.environ.items(), *rotated):
+        secret = value.strip()  # A Secret often ends in a newline, which an error shows escaped.
         if len(secret) >= _SHORTEST_SECRET and _SECRET_VARIABLE.search(name):
             text = text.replace(secret, _HIDDEN)
     text = _SECRET_IN_TEXT.sub(lambda m: (m["assigned"] or m["scheme"] or m["user"] or "") + _HIDDEN, text)

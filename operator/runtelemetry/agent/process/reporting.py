@@ -2,26 +2,22 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
-from runtelemetry.agent.discovery.files import open_below
 from runtelemetry.agent.discovery.scan import Scan
 from runtelemetry.agent.pipeline.context import Context
 from runtelemetry.agent.pipeline.ledger import Ledger
+from runtelemetry.agent.sources.trainer_exit import trainer_exit
 from runtelemetry.contract import arithmetic, names
 from runtelemetry.contract.record import (
     NOTHING_WRITTEN,
     RECORD_VERSION,
     DeliveryRecord,
     SinkRecord,
-    TrainerExit,
 )
 from runtelemetry.contract.settings import Settings
-from runtelemetry.relay import files as relay_files
+from runtelemetry.stores import secret
 
 SILENCE_SECONDS = 30 * 60  # A trainer may compile for a good while before its first step.
 STARTED_AT, REPORTED = "started-at", "reported"
@@ -62,6 +58,7 @@ class Reporting:
         wrote_nothing = bool(expected and overdue and not (self._scan.found_anything or sent))
         # In most runs only one rank logs, so a hint from each of the others would be noise.
         hints = [_hint(settings)] if wrote_nothing and settings.identity.leads_run else []
+        hints += filter(None, [secret.absence()])
         restarts = os.environ.get(names.RESTARTS_VARIABLE, "")
         return DeliveryRecord(
             version=RECORD_VERSION,
@@ -71,7 +68,7 @@ class Reporting:
             sinks=sinks,
             final=final,
             wrote_nothing=wrote_nothing,
-            trainer_exit=_trainer_exit(settings) if settings.console else None,
+            trainer_exit=trainer_exit(settings),
             restarts=int(restarts) if restarts.isdecimal() else 0,
             last_restart=os.environ.get(names.LAST_RESTART_VARIABLE, ""),
             notes=(*hints, *self._scan.notes, *(note for each in shared for note in each.notes)),
@@ -113,12 +110,3 @@ def _hint(settings: Settings) -> str:
         "$RUNTELEMETRY_DIR, or add it to spec.paths. Hugging Face needs report_to=tensorboard; for a trainer "
         "that writes straight to a bucket, set vertex.source."
     )
-
-
-def _trainer_exit(settings: Settings) -> TrainerExit | None:
-    # Outside a cluster there is one relay, and no container's name.
-    for path in Path(settings.console_dir).glob(f"{settings.container or '*'}/{relay_files.EXIT}"):
-        # The trainer can write here too, so it is opened with the same care as a watched file.
-        with suppress(OSError, msgspec.DecodeError), open_below(str(path.parent), path.name) as file:
-            return msgspec.json.decode(file.read(1024), type=TrainerExit)
-    return None

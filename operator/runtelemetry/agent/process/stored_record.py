@@ -12,7 +12,8 @@ from runtelemetry.agent.pipeline.stop import Clock
 from runtelemetry.agent.process.reporting import health
 from runtelemetry.backoff import Backoff
 from runtelemetry.contract.record import DeliveryRecord
-from runtelemetry.stores import Store
+from runtelemetry.errors import DeniedError
+from runtelemetry.stores import Store, layout
 
 PAUSES = Backoff(30, 3600, jitter=0)
 _URGENCY = 4  # A change of health is written this many times sooner.
@@ -30,7 +31,13 @@ class StoredRecord:
         record = self._record()
         if (seconds := self._seconds_until_due(record)) is None or seconds > 0:
             return seconds
-        self._store().put(self._key, msgspec.json.format(msgspec.json.encode(record)) + b"\n")
+        data = msgspec.json.format(msgspec.json.encode(record)) + b"\n"
+        try:
+            self._store().put(self._key, data)
+        except DeniedError:  # Where nothing may be overwritten, a finished pod must not look vanished.
+            if not record.final:
+                raise
+            self._store().put(layout.later_record_key(self._key, record.updated_at), data)
         self._written, self._written_at, self._writes = record, self._clock.now(), self._writes + 1
         return None
 

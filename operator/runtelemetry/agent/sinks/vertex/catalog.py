@@ -25,6 +25,7 @@ class Catalog:
         self._calls = calls
         self._instance = instance
         self.experiment = f"{instance}/experiments/{ids.resource_id(experiment)}"
+        self.experiment_in_replies = self.experiment  # Google names the project by its number.
         self.runs: dict[str, str] = {}  # full names, by display name
         self._series: dict[tuple[str, str], tuple[str, int] | None] = {}  # id and value type; None if refused
         with suppress(ConflictError):
@@ -101,6 +102,7 @@ class Catalog:
     def _adopt(self, resources: Iterable[Any]) -> None:
         for resource in resources:
             *_, run_id, _, series_id = resource.name.split("/")
+            self.experiment_in_replies = resource.name.partition("/runs/")[0]
             key = f"{self.experiment}/runs/{run_id}", resource.display_name
             self._series[key] = series_id, resource.value_type
 

@@ -130,12 +130,15 @@ class VertexSink(Sink):
             self._api = self._api or Api(self._vertex.region)
             calls = Calls(self._api, self._context)
             catalog = Catalog(calls, self._used.get() or "", self._experiment)
-            self._context.ledger.locate(ids.experiment_link(self._vertex.region, catalog.experiment))
             self._connection = (
                 Writer(calls, catalog, self._context),
                 Metadata(self._api, catalog, self._context),
             )
-        self._connection[0].write(batch, receipt)
+        writer = self._connection[0]
+        writer.write(batch, receipt)
+        self._context.ledger.locate(
+            ids.experiment_link(self._vertex.region, writer.catalog.experiment_in_replies)
+        )
 
     def _state_demand(self) -> None:
         unread = sum(

@@ -30,14 +30,14 @@ _Point = tuple[Series, int]  # A series and one of its steps.
 
 class Writer:
     def __init__(self, calls: Calls, catalog: Catalog, context: Context) -> None:
-        self._calls, self._catalog, self._ledger = calls, catalog, context.ledger
+        self._calls, self.catalog, self._ledger = calls, catalog, context.ledger
         self._blobs = Blobs(catalog, context)
         self._max_bytes = MAX_REQUEST_BYTES
         self._refused_values: set[str] = set()  # These are among "nan", "inf" and "-inf".
         self._rejected_in_a_row: Counter[str] = Counter()
 
     def write(self, batch: list[Series], receipt: Receipt) -> None:
-        self._catalog.prepare(batch)
+        self.catalog.prepare(batch)
         self._rejected_in_a_row.clear()
         ready = [series for each in batch if (series := self._ready(each, receipt))]
         points = list(chain.from_iterable(zip(repeat(series), series.points) for series in ready))
@@ -50,7 +50,7 @@ class Writer:
             )
 
     def _ready(self, series: Series, receipt: Receipt) -> Series | None:
-        if self._catalog.series_id(series) is None:
+        if self.catalog.series_id(series) is None:
             reason = Reason.REJECTED
         elif series.kind.value_type is not ValueType.BLOB_SEQUENCE:
             return series
@@ -77,14 +77,14 @@ class Writer:
     def _send(self, part: list[_Point], receipt: Receipt) -> None:
         if not part:
             return
-        body, runs, labels = request(_METHOD, tensorboard_experiment=self._catalog.experiment), {}, []
+        body, runs, labels = request(_METHOD, tensorboard_experiment=self.catalog.experiment), {}, []
         for series, points in groupby(part, itemgetter(0)):
             if series.run not in runs:
                 runs[series.run] = body.write_run_data_requests.add(
-                    tensorboard_run=self._catalog.runs[series.run]
+                    tensorboard_run=self.catalog.runs[series.run]
                 )
             data = runs[series.run].time_series_data.add(
-                tensorboard_time_series_id=self._catalog.series_id(series), value_type=series.kind.value_type
+                tensorboard_time_series_id=self.catalog.series_id(series), value_type=series.kind.value_type
             )
             _add_points(data.values.add, series, map(itemgetter(1), points))
             labels.append(series.label)
