@@ -82,8 +82,8 @@ spec:
                     rule: self.matches(r'^([^\n]+)$')
                 maxItems: 64
                 type: array
-                description: Globs for files and folders that are not uploaded. Setting it replaces the default
-                  list.
+                description: Globs for files and folders that are not uploaded, relative to a watched path or beginning
+                  with one. Setting it replaces the default list.
               flushInterval:
                 maxLength: 64
                 type: string

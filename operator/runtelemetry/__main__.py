@@ -1,5 +1,6 @@
 """The `runtelemetry` command."""
 
+import os
 import sys
 
 
@@ -15,9 +16,17 @@ def main() -> None:
 
             install(folder)
         case _:
+            _prefer_own_libraries()
             from runtelemetry.cli.app import app
 
             app()
+
+
+def _prefer_own_libraries() -> None:
+    """PYTHONPATH is meant for the trainer, and a module there must not keep `run` from starting it."""
+    entries = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
+    theirs = set(map(os.path.abspath, entries))
+    sys.path.sort(key=theirs.__contains__)
 
 
 if __name__ == "__main__":

@@ -65,7 +65,10 @@ def test_a_job_that_counts_restarts_completes_with_all_its_data_while_its_agent_
 
 
 def test_an_agent_that_can_never_run_fails_no_job_and_status_gives_the_cause(team):
-    starved = team.resource(agent={"resources": {"limits": {"memory": "24Mi"}}})
+    # Of our processes only the agent imports sqlite3, and this one takes more than the container's limit.
+    greedy = {"sqlite3.py": "kept = [b'x' * 2**20 for _ in range(200)]", "PYTHONPATH": names.CREDENTIALS_DIR}
+    team.kubectl("patch", "secret", SECRET, "--patch", json.dumps({"stringData": greedy}))
+    starved = team.resource(agent={"resources": {"limits": {"memory": "64Mi"}}})
     team.apply(starved, team.job("starved", container=shell(PAUSE), pod={"restartPolicy": "OnFailure"}))
     run = run_when(team, "starved", lambda run: run["pods"]["crashLooping"])
     assert (run["state"], run["sinks"], "ran out of memory" in run["message"]) == ("Degraded", [], True)

@@ -159,7 +159,8 @@ class Telemetry(Typed):
     exclude: (
         Annotated[list[Annotated[values.Name, AfterValidator(_valid_exclusion)]], Field(max_length=64)] | None
     ) = None
-    """Globs for files and folders that are not uploaded. Setting it replaces the default list."""
+    """Globs for files and folders that are not uploaded, relative to a watched path or beginning with one.
+    Setting it replaces the default list."""
     flush_interval: values.FlushInterval | None = None
     """How often new data is sent, and so how much a lost node can take with it."""
     log_interval: values.LogInterval | None = None

@@ -88,6 +88,12 @@ def test_run_passes_sigterm_on_and_still_flushes(launch, tmp_path, spec):
     assert (tmp_path / "bucket/default/r/rank-0/last").exists()
 
 
+def test_a_module_on_the_trainers_path_is_the_trainers_alone(command, tmp_path):
+    write(tmp_path / "theirs/yaml.py", b"OWNER = 'trainer'")
+    words = "run", "--", sys.executable, "-c", "import yaml; print(yaml.OWNER)"
+    assert command(*words, env={"PYTHONPATH": "theirs"})[:2] == (0, "trainer\n")
+
+
 def test_a_broken_store_fails_sync_but_not_run_and_sync_sends_the_rest(
     command, launch, steps, watched, tmp_path
 ):

@@ -145,6 +145,26 @@ def test_a_log_that_one_rank_has_stored_whole_is_not_stored_by_the_next(new_pod,
     assert [path.parent.name for path in bucket.root.rglob("train*.log")] == ["rank-1"]
 
 
+def test_a_rotated_log_stays_with_the_rank_that_sent_it(new_pod, logs, bucket):
+    pods = [new_pod(f"pod-{rank}", rank=rank, world_size=2, shared_paths=(str(logs),)) for rank in range(2)]
+    for start in (0, 5):
+        write(logs / "train.log", lines(start, start + 5))
+        for pod in pods:
+            pod.flush()
+        (logs / "train.log").rename(logs / f"train.log.{start}")
+    pods[0].flush()
+    assert all(all_whole(pod.finish()) for pod in reversed(pods))
+    assert not list(bucket.root.glob("rank-1/train*"))
+    assert set(stored_lines(bucket)) == set(lines(0, 10).splitlines(keepends=True))
+
+
+def test_an_exclusion_may_be_a_whole_path(new_pod, logs, bucket):
+    for name in ("weights/model.dat", "eval/weights/scores.dat"):
+        write(logs / name, b"data")
+    new_pod(exclude=(f"{logs}/weights", f"{logs}/")).finish()
+    assert list(bucket.files()) == ["eval/weights/scores.dat"]
+
+
 def test_a_kill_between_a_files_content_and_its_metadata_destroys_no_line(pod, logs, bucket, monkeypatch):
     def die(store, key):
         if (bucket.root / key).read_bytes() == b"second\n":

@@ -50,7 +50,10 @@ def pod(tmp_path_factory, tmp_path):
 
 def bare_tree(folder):
     return tree.Tree(
-        Root(str(folder)), Exclusions(Settings(Identity("n", "r"), ()), set()), OpenFiles(), lambda: None
+        Root(str(folder)),
+        Exclusions(Settings(Identity("n", "r"), ()), str(folder), set()),
+        OpenFiles(),
+        lambda: None,
     )
 
 

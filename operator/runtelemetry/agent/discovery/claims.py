@@ -184,7 +184,8 @@ class Claims:
         if theirs and (file.grows or theirs.recheck_at):
             self._theirs[file.name] = theirs._replace(file=file, changed=True)
             return False, False
-        by_name = not self._settings.storage or (hint is Hint.MINE and file.kind in ("artifact", "text"))
+        is_alone = self._ownership.hint(file) is Hint.MINE and file.kind in ("artifact", "text")
+        by_name = is_alone or not self._settings.storage
         # An earlier attempt may have sent part of a file that was here at the start, so its claim is first.
         takes_now = self._takes_without_claim(file) if by_name else hint is Hint.MINE and self._scanned
         self._ours.pop(file.name, None)

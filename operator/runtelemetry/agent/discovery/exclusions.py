@@ -17,11 +17,14 @@ _MOST_LOOKED_AT = 10_000  # A link may lead to a whole data set.
 
 
 class Exclusions:
-    def __init__(self, settings: Settings, elsewhere: set[str]) -> None:
+    def __init__(self, settings: Settings, root: str, elsewhere: set[str]) -> None:
         self.elsewhere = elsewhere  # These paths are not this tree's business, such as another tree.
         self.last_scan = False
         self.by_default = any_of(glob for glob in settings.exclude if glob in DEFAULT_EXCLUSIONS)
-        self._by_user = any_of(glob for glob in settings.exclude if glob not in DEFAULT_EXCLUSIONS)
+        own = [glob for glob in settings.exclude if glob not in DEFAULT_EXCLUSIONS]
+        # People also give a whole path. Without the root, its leading slash anchors it in this tree.
+        below = [glob.removeprefix(root) for glob in own if glob.rstrip("/").startswith(f"{root}/")]
+        self._by_user = any_of([*own, *below])
         self._watched = settings.paths
 
     def reason(self, relative: str, mode: int) -> Reason | None:

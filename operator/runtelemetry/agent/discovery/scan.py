@@ -32,7 +32,9 @@ class Scan:
         if settings.storage and settings.storage.url.startswith("file://"):
             others.append(settings.storage.url.removeprefix("file://").partition("/{")[0])
         self._trees = [
-            Tree(root, Exclusions(settings, _below(root.path, others)), self.open_files, progressed)
+            Tree(
+                root, Exclusions(settings, root.path, _below(root.path, others)), self.open_files, progressed
+            )
             for root in roots(settings)
         ]
         self.notes = tuple(
