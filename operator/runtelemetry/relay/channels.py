@@ -25,6 +25,7 @@ class Channel:
         self.is_open = True
         self._is_terminal = os.isatty(self.target)
         self.source, self._entrance = _terminal_like(self.target) if self._is_terminal else os.pipe()
+        self._modes = _modes_of(self.source) if self._is_terminal else None
         # A stream that was closed when we started stays closed for the trainer.
         self._originals = {each: os.dup(each) for each in descriptors if os.get_inheritable(each)}
         self._writing_since = 0.0
@@ -46,8 +47,18 @@ class Channel:
         if self._is_terminal and self.is_open:
             _copy_size(self.target, self.source)
 
+    def follow_modes(self) -> None:
+        """curses sets the keyboard's modes through stdout, but the keys come from the real terminal."""
+        if self._modes and self.is_open:
+            with suppress(OSError):
+                if (modes := _modes_of(self.source)) != self._modes:
+                    self._modes = modes.copy()
+                    modes[_OUTPUT_MODES] = _modes_of(self.target)[_OUTPUT_MODES]
+                    ioctl(self.target, termios.TCSETS, modes)
+
     def read(self) -> bytes:
         """Closes the channel at its end."""
+        self.follow_modes()
         try:
             chunk = os.read(self.source, _READ_BYTES)
         except OSError:  # That is how a terminal ends.
@@ -123,11 +134,15 @@ def readable(channels: list[Channel], seconds: float | None, also: int | None = 
 def _terminal_like(terminal: int) -> tuple[int, int]:
     """A trainer at a terminal must still find one, or it would buffer its lines and drop its colours."""
     source, entrance = os.openpty()
-    modes = bytearray(ioctl(entrance, termios.TCGETS, bytes(_MODES_BYTES)))
+    modes = _modes_of(terminal)
     modes[_OUTPUT_MODES] = bytes(4)  # The real terminal translates newlines.
     ioctl(entrance, termios.TCSETS, modes)
     _copy_size(terminal, entrance)
     return source, entrance
+
+
+def _modes_of(terminal: int) -> bytearray:
+    return bytearray(ioctl(terminal, termios.TCGETS, bytes(_MODES_BYTES)))
 
 
 def _copy_size(terminal: int, other: int) -> None:

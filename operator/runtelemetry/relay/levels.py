@@ -42,7 +42,7 @@ _PHRASES = {
     "dumped": "core dumped",
     "trap": "breakpoint trap",
     "smashing": "stack smashing",
-    "free": r"double free|\bfree\(\): ",
+    "free": r"double free|free\(\): ",
     "corrupted": r"malloc.*corrupted|corrupted (?:size|double)",
     "timed": "timed out",
     "denied": "(?:permission|access) denied",
@@ -56,7 +56,7 @@ _PHRASES = {
     "signal": "(?:received|caught|by|on|with) signal",
     "exited": "exited with",
     **{
-        word: rf"\b{word}\b"
+        word: rf"(?<![a-z_]){word}\b"  # It may follow the digits of an unfinished line.
         for words in (
             ("fatal", "abort", "aborted", "aborting", "killed", "terminated", "panic", "panicked", "failure"),
             ("fault", "segfault", "oom", "errno", "assertion", "crashed", "died", "cancelled"),
@@ -68,7 +68,9 @@ _PHRASES = {
 _ERROR = re.compile(rf"error{_NOT_A_METRIC}|error(?<=cuda_error)|error(?<=cudaerror)|exception\b")
 _WARNING = re.compile(r"warn(?:ing)?\b")
 # "MeanSquaredError: 0.00" is a metric if no sentence follows the number.
-_EXCEPTION = re.compile(r"[A-Za-z](?:Error|Exception): (?!-?0+\.0\S*(?:\s*$|\s*[,|-]|\s+\S+[:=]))")
+_EXCEPTION = re.compile(
+    r"(?:[A-Za-z](?:Error|Exception)|ExceptionGroup): (?!-?0+\.0\S*(?:\s*$|\s*[,|-]|\s+\S+[:=]))"
+)
 
 CUES = frozenset(_LEVELS) | frozenset(_PHRASES)
 _ENDINGS = frozenset(["..."])  # stands for any word that ends in error, exception or warning
@@ -104,8 +106,9 @@ def marked_level(text: str, cues: frozenset[str]) -> int:
     level = max(_LEVELS[found[found.lastindex or 0].lower()] for found in markers)
     if level < WARNING:
         before = text[: markers[0].start()]
-        # In "Aborted: try again with DEBUG", the level is only quoted.
-        if names_exception(text) or (": " in before and worded_level(before, cues)):
+        # In "Aborted: try again with DEBUG" and "failed to get device INFO", the level is only a word.
+        is_in_sentence = ": " in before or not text[markers[0].end() :].strip()
+        if names_exception(text) or (is_in_sentence and worded_level(before, cues)):
             return UNMARKED
     return level
 
@@ -125,4 +128,4 @@ def worded_level(text: str, cues: frozenset[str] | None = None) -> int:
 
 
 def names_exception(text: str) -> bool:
-    return ("Error: " in text or "Exception: " in text) and bool(_EXCEPTION.search(text))
+    return ("Error: " in text or "Exception" in text) and bool(_EXCEPTION.search(text))

@@ -71,6 +71,7 @@ def _relay(trainer: Trainer, channels: list[Channel], console: "Console | None")
             reads, next_tick = 0, monotonic() + _TICK_SECONDS
             for channel in channels:
                 channel.follow_size()
+                channel.follow_modes()
             if console:
                 console.tick()
 

@@ -158,6 +158,22 @@ def test_a_rotated_log_stays_with_the_rank_that_sent_it(new_pod, logs, bucket):
     assert set(stored_lines(bucket)) == set(lines(0, 10).splitlines(keepends=True))
 
 
+@pytest.mark.parametrize("deleted", [False, True])
+def test_a_rotated_log_is_sent_again_only_if_its_object_is_gone(new_pod, logs, bucket, deleted):
+    pod = new_pod()
+    write(logs / "train.log", lines(0, 10))
+    pod.flush()
+    (logs / "train.log").rename(logs / "train.log.1")
+    write(logs / "train.log", lines(10, 12))
+    pod.flush()
+    (kept,) = bucket.folder.glob("train~*.log")
+    if deleted:
+        kept.unlink()
+    pod.restart()
+    assert all_whole(pod.finish())
+    assert stored_lines(bucket) == lines(0, 12).splitlines(keepends=True)
+
+
 def test_an_exclusion_may_be_a_whole_path(new_pod, logs, bucket):
     for name in ("weights/model.dat", "eval/weights/scores.dat"):
         write(logs / name, b"data")

@@ -110,6 +110,20 @@ def test_at_a_terminal_ctrl_c_and_a_resize_arrive_once(runs):
         assert screen.readline() == b"%d 123 40\r\n" % signal.SIGWINCH
 
 
+def test_modes_that_are_set_through_stdout_reach_the_keyboard_and_are_undone(runs):
+    keyboard, terminal = os.openpty()
+    before = termios.tcgetattr(terminal)
+    script = (
+        "import os, termios, tty; before = termios.tcgetattr(1); tty.setcbreak(1); print('ready');"
+        "key = os.read(0, 1); termios.tcsetattr(1, termios.TCSANOW, before); os._exit(key[0])"
+    )
+    process = runs.start(sys.executable, "-ISu", "-c", script, stdin=terminal, stdout=terminal)
+    with os.fdopen(keyboard, "r+b", buffering=0) as screen, os.fdopen(terminal):
+        assert screen.readline() == b"ready\r\n"
+        screen.write(b"q")
+        assert (process.wait(), termios.tcgetattr(terminal)) == (ord("q"), before)
+
+
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 def test_ctrl_z_stops_us_with_the_trainer_and_both_go_on(runs, send):
     process = runs.start("sh", "-c", "echo ready; read x; exit 7", start_new_session=False, process_group=0)

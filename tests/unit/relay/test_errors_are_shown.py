@@ -160,6 +160,20 @@ def test_a_long_message_is_whole_and_the_flood_around_it_is_still_held():
     assert run.out == flood(1) + b"XlaRuntimeError: no room\n" + message
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        b"step: 4  loss: 1.0Killed\n",
+        b"step: 4  loss: 1.0free(): invalid pointer\n",
+        b"failed to get device INFO\n",
+        b"INFO   | ExceptionGroup: workers (1 sub-exception)\n",
+    ],
+)
+def test_an_error_that_looks_like_a_step_or_a_low_level_is_shown(line):
+    steps = b"".join(b"step: %d  loss: 1.0\n" % step for step in range(4))
+    assert line in Run(steps=100, level=limits.WARNING).feed(steps, line, steps).out
+
+
 def test_a_metric_called_error_is_still_thinned():
     lines = [b"completed step: %d, error: 0.25, failed: 0\n" % step for step in range(50)]
     assert Run(steps=100).feed(*lines).out == lines[0]

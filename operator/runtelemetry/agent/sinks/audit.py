@@ -1,6 +1,8 @@
 """Checks that a bucket still holds what was sent to it, since its owner may empty it at any time."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from operator import attrgetter
 from posixpath import dirname, join
 
 from runtelemetry.agent.pipeline.context import Context
@@ -11,7 +13,10 @@ from runtelemetry.errors import DeniedError, ServiceError
 class Audit:
     """A restarted agent lists its objects. At its end, an agent looks for one, and lists if it is gone."""
 
-    def __init__(self, context: Context, folder: str) -> None:
+    def __init__(
+        self, context: Context, folder: str, key_of: Callable[[Entry], str] = attrgetter("stored_at")
+    ) -> None:
+        self._key_of = key_of
         self._context, self._store, self._folder = context, context.store, folder
         self.owed = bool(context.ledger.totals.delivered_bytes or context.ledger.totals.sent_bytes)
         self._checked_at = context.ledger.totals.delivered_bytes
@@ -53,7 +58,7 @@ class Audit:
             if prefix not in listed:
                 listed[prefix] = {hash(each.key) for each in self._store().list(prefix)}
             self._context.working()
-            return hash(entry.stored_at) not in listed[prefix]
+            return hash(self._key_of(entry)) not in listed[prefix]
 
         with suppress(DeniedError):  # Credentials that cannot list leave us with our own account.
             self._context.queue.send_again(missing)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from rich.filesize import decimal
 
+from runtelemetry.contract.reasons import Reason
 from runtelemetry.contract.record import DeliveryRecord, SinkRecord
 
 
@@ -15,6 +16,9 @@ def is_whole(record: DeliveryRecord) -> bool:
 
 def lines(record: DeliveryRecord) -> Iterator[str]:
     outcome = "nothing was left behind" if is_whole(record) else "NOT everything was delivered"
+    skipped = (each.reason for sink in record.sinks.values() for each in sink.skipped)
+    if is_whole(record) and Reason.LEFT_TO_ANOTHER_POD in skipped:
+        outcome = "this rank's files were delivered, and the rest are other ranks' to send"
     yield f"Run {record.identity.run_name}: {outcome}."
     for name, sink in record.sinks.items():
         first, *details = map(_plain, _sink_lines(sink))

@@ -50,7 +50,7 @@ class Artifacts:
         self._context, self._queue, self._clock = context, context.queue, context.clock
         self._url, self._names = layout.store_url(storage, identity), Names(storage, identity)
         self._uploader = Uploader(context)
-        self._audit = Audit(context, self._names.folder)
+        self._audit = Audit(context, self._names.folder, self._key_of)
         # A file must stay the same for this long to count as finished.
         self._settling_seconds = min(max(context.settings.flush_seconds, 1), 5)
         self._small, self._large = Pool(SMALL_AT_ONCE, self._try), Pool(LARGE_AT_ONCE, self._try)
@@ -83,6 +83,14 @@ class Artifacts:
             and upload.name == os.fsencode(file.name)
             and upload.wanted != self._names.wanted(file)
         )
+
+    def _key_of(self, entry: Entry) -> str:
+        """A rotated log's object has been moved aside if its successor holds the key."""
+        upload = _upload_of(entry)
+        successor = upload and self._queue.entry(os.fsdecode(upload.name))
+        if upload and successor and successor.key != entry.key and successor.stored_at == entry.stored_at:
+            return upload.aside
+        return entry.stored_at
 
     def _attend(self, seconds: float) -> None:
         """Let the pools work. Planning reads every waiting file, so a long queue is left alone for longer."""

@@ -43,6 +43,11 @@ class Upload(msgspec.Struct, frozen=True, array_like=True):
     def stored(self) -> Stored:
         return Stored(self.key, self.size, self.tag, self.metadata, self.store_version)
 
+    @property
+    def aside(self) -> str:
+        """The key under which it is kept once another log has taken its name."""
+        return marked(self.wanted, _first(self.stored))
+
 
 class Uploader:
     def __init__(self, context: Context) -> None:
@@ -82,7 +87,7 @@ class Uploader:
         return Upload(*facts, name.encode(errors="surrogateescape"), wanted, first_at, now, grew)
 
     def _continue(self, source: Source, earlier: Upload, stamp: dict[str, str], displaced: bool) -> Stored:
-        aside = marked(earlier.wanted, _first(earlier.stored))
+        aside = earlier.aside
         if displaced and earlier.key != aside and source.size > earlier.size:
             # The successor keeps our object under this same name, so either may come first.
             return self._overwrite(source, aside, aside, stamp | {_FIRST: _first(earlier.stored)})
