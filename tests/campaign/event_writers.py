@@ -80,6 +80,8 @@ class _Run:
 
     def replaced(self, file):
         """By a longer copy of itself."""
+        if file.is_just_renamed:  # With a new name and inode it passes for a sibling, and a loss is counted.
+            return
         self._volume.settle(file)
         (self._volume.root / file.name).unlink()
         self._volume.write(file.name, file.content)

@@ -42,6 +42,7 @@ class File:
     superseded: list = field(default_factory=list)  # An artifact's former versions.
     exists: bool = True
     is_open: bool = False  # in the agent
+    is_just_renamed: bool = False  # since the last scan
     # While a passing fault lasts, only so many pieces are as they should be.
     intact: int | None = None
     scans_while_faulty: int = 0
@@ -100,7 +101,7 @@ class Volume:
         self.settle(file)
         (self.root / name).parent.mkdir(parents=True, exist_ok=True)
         (self.root / file.name).rename(self.root / name)
-        file.name = name
+        file.name, file.is_just_renamed = name, True
 
     def delete(self, file):
         self.settle(file)
@@ -134,6 +135,7 @@ class Volume:
         """Every pod has finished a scan, after which `idle_sinks` had nothing pending."""
         for file in self.files:
             file.is_open |= file.exists
+            file.is_just_renamed = False
             file.scans_while_faulty += 1
             for piece in file.pieces[: file.intact]:
                 piece.seen |= file.exists

@@ -17,8 +17,8 @@ def obstacle(pod: Json, installation: Installation, pause: Pause | None, mandato
     if ours and (not allowed & ours or (lacking and not mandatory)):
         theirs = " or ".join(sorted(lacking)) or "another architecture"
         message = (
-            f"the pod runs without telemetry: it is bound for {theirs}, which the agent's image lacks;"
-            " build the image for that too, and add it to the chart's image.architectures"
+            f"the pod runs without telemetry: it asks for or tolerates {theirs}, which the agent's image"
+            " lacks; build the image for that too, and add it to the chart's image.architectures"
         )
         return Notice("ArchitectureMissing", message)
     if pause and pause.image == installation.image and not mandatory:

@@ -122,7 +122,9 @@ def lack_of_room(pod: Json, added: Json, constraints: Constraints, job: Json | N
                 return f"a LimitRange's maximum for a pod has no room for {text} more {resource}"
             for name, size, room in constraints.quota_room(side, resource):
                 count = _most_pods_to_come(job, without, size, room)
-                if without * count <= room < (without + extra) * count:
+                # A pod that waits for room must be able to get it once the others have ended.
+                never_fits = without <= size < without + extra
+                if never_fits or without * count <= room < (without + extra) * count:
                     return f"ResourceQuota {name} has no room for {text} more {side}.{resource} a pod"
     return None
 
@@ -133,9 +135,10 @@ def _most_pods_to_come(job: Json | None, each: Decimal, size: Decimal, room: Dec
     A Job's status lags behind the pods that it creates. But if it fits, no more are to come than have room.
     """
     wanted: int = job["spec"].get("parallelism", 1) if job else 1
-    if job is None or each * wanted > size:  # Such a Job never runs whole, with us or without.
+    if job is None:
         return 1
-    missing: int = wanted - job.get("status", {}).get("active", 0)
+    at_once = min(wanted, int(size // each)) if each else wanted  # A larger Job runs in turns.
+    missing: int = at_once - job.get("status", {}).get("active", 0)
     return max(1, min(missing, int(room // each) if each else missing))
 
 

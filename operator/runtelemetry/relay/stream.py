@@ -207,13 +207,16 @@ class Stream:
         previous = self.screen.previous
         if previous in (screen.RECORD_HELD, screen.RECORD_SHOWN) and piece[shape.prefix] == _TAB:
             self._steps.continue_record(piece, shape)
-        elif previous != screen.BELOW_LEVEL or shape.level:
+        elif previous != screen.BELOW_LEVEL or shape.level or not self._follows_own_rank(piece, shape):
             self._text(piece, shape)
         elif not (
             shape.repeats < FLOOD_REPEATS and self._alarms.is_error and self._alarms.takes(piece, shape)
         ):
             shape.repeats += shape.remembered
             self.screen.hold_below_level(piece)
+
+    def _follows_own_rank(self, piece: bytes, shape: Shape) -> bool:
+        return not shape.prefix or self._shared.recent[-1].startswith(piece[: shape.prefix])
 
     def _blank(self, piece: bytes, shape: Shape) -> None:
         """Between its frames, a bar wipes its row and moves the cursor."""

@@ -105,6 +105,15 @@ def test_other_signals_leave_process_1_alone(container):
     assert container.log.splitlines() == ["life 0: None", "flushed"]
 
 
+def test_an_agent_that_was_stopped_still_makes_the_last_flush(container):
+    with container.start() as init:
+        container.await_first_flush()
+        os.kill(init.agent_pid(), signal.SIGSTOP)
+        write(container.events, point(1))
+        assert init.stop().exit_code == 0
+    assert container.steps() == [0, 1]
+
+
 def test_only_a_crash_loop_pauses_and_the_last_flush_does_not_wait_for_that(container):
     with container.start(STAND_IN + LONG_PAUSES, GOOD_FROM="11") as init:
         container.await_log("That is restart 11.")

@@ -40,10 +40,10 @@ def test_a_store_that_has_never_worked_does_not_hold_the_pod(new_pod, logs, buck
 
 @pytest.mark.parametrize(("grace", "finishes"), [(math.inf, True), (2, False)])
 def test_a_slow_last_scan_goes_on_while_it_makes_progress(new_pod, logs, monkeypatch, grace, finishes):
-    monkeypatch.setattr("runtelemetry.agent.process.agent.SILENT_PATIENCE_SECONDS", 1)
+    monkeypatch.setattr("runtelemetry.agent.process.agent.SILENT_PATIENCE_SECONDS", 3)
     look = Tree._look
     monkeypatch.setattr(
-        Tree, "_look", lambda *arguments, **options: (time.sleep(0.02), look(*arguments, **options))
+        Tree, "_look", lambda *arguments, **options: (time.sleep(0.06), look(*arguments, **options))
     )
     for number in range(60):
         write(logs / f"{number}.bin", b"x")

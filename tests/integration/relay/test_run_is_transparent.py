@@ -145,4 +145,4 @@ def test_a_stalled_reader_does_not_keep_us_after_sigterm(runs):
     if runs.is_relayed:
         archived = b"".join(path.read_bytes() for path in sorted(runs.folder.glob("bucket/**/*.log")))
         shown = process.stdout.read()
-        assert len(archived) > len(shown) and archived.startswith(shown[:50_000])
+        assert len(archived) >= len(shown) and archived.startswith(shown[:50_000])

@@ -50,6 +50,19 @@ def test_a_users_own_amounts_hold():
     assert (pods.literal_variables(agent)[MEMORY_ALLOWANCE_VARIABLE], reasons(outcome)) == (str(2**30), [])
 
 
+@pytest.mark.parametrize(("used", "parallelism"), [("0", 6), ("1", 1)], ids=["in turns", "after others"])
+def test_a_guaranteed_job_that_must_wait_for_its_quota_gets_no_agent_that_would_slow_it(used, parallelism):
+    cores = "4" if parallelism > 1 else "1100m"
+    quota = {
+        "metadata": {"name": "team"},
+        "spec": {"hard": {"cpu": cores}},
+        "status": {"used": {"cpu": used}},
+    }
+    around = replace(SURROUNDINGS, constraints=Constraints(quotas=[quota]), job=job(parallelism=parallelism))
+    outcome = admitted(pod(trainer={"resources": {"limits": ONE_CORE}}), surroundings=around)
+    assert reasons(outcome) == ["NoRoomForAgent"]
+
+
 @pytest.mark.parametrize("millicores", range(4000, 5001, 125))
 def test_a_guaranteed_gang_fits_its_quota_although_the_jobs_status_lags(millicores):
     used = agents = 0

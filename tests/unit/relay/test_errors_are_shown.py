@@ -174,6 +174,11 @@ def test_an_error_that_looks_like_a_step_or_a_low_level_is_shown(line):
     assert line in Run(steps=100, level=limits.WARNING).feed(steps, line, steps).out
 
 
+def test_an_indented_line_shares_the_fate_of_its_own_ranks_line_alone():
+    lines = b"[rank0]: INFO x\n", b"[rank0]:   detail\n", b"[rank1]:   accuracy 0.93\n"
+    assert Run(level=limits.ERROR).feed(*lines).out == lines[2]
+
+
 def test_a_metric_called_error_is_still_thinned():
     lines = [b"completed step: %d, error: 0.25, failed: 0\n" % step for step in range(50)]
     assert Run(steps=100).feed(*lines).out == lines[0]

@@ -153,6 +153,7 @@ class Runner:
             return
         # What the destination holds already is processed all the same, for its losses and for the thinning.
         chunk = step.chunk if isinstance(step, Stored) else step
+        chunk.in_doubt = isinstance(step, Stored) and step.position.holding
         for processor in self._processors:
             chunk = processor.process(chunk)
         load.count(chunk)

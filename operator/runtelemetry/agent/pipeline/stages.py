@@ -26,6 +26,7 @@ class Chunk:
     offsets: list[int] | None = None  # Where each record stands, once they are no longer consecutive.
     lost: tuple[Omission, ...] = ()
     skipped: tuple[Omission, ...] = ()
+    in_doubt: bool = False  # The destination has come past these records, but lacks some that were held back.
 
     def located(self, framing: int = 0) -> Iterable[tuple[int, bytes]]:
         """Each record with its offset."""

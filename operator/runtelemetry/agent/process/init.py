@@ -92,6 +92,8 @@ class Init:
                     os.kill(child, signal.SIGKILL)
                     cause = f"it ran out of memory at {used >> 20} MiB (raise agent.resources.limits.memory)"
             is_for_child = self._take(signal.sigwaitinfo(signal.valid_signals()))
+            if self._is_ending:
+                os.kill(child, signal.SIGCONT)  # An agent that was stopped must still make its last flush.
             if is_for_child or (self._is_ending and not outlives_end):
                 os.kill(child, signal.SIGKILL if self._is_ending else signal.SIGTERM)
         alarm.close()

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import msgspec
@@ -47,6 +47,7 @@ class Held(msgspec.Struct, frozen=True, array_like=True, gc=False):
     offset: int
     size: int
     content: bytes | int  # The record itself if it is small, and else its checksum.
+    is_skipped: bool = True  # Otherwise it counts as delivered, and is held only in case it was not.
 
 
 class Series(msgspec.Struct, array_like=True, gc=False):
@@ -148,7 +149,7 @@ class Thinning(Processor):
     def process(self, chunk: Chunk) -> Chunk:
         file, thinner = chunk.file, self._thinner(chunk.file.family)
         name = file.name.encode(errors="surrogateescape")
-        kept = Chunk(file, chunk.start, chunk.end, offsets=[], lost=chunk.lost, skipped=chunk.skipped)
+        kept = replace(chunk, records=[], data=None, offsets=[])
         if chunk.start == 0 and (entry := self._queue.entry(file.name)) and entry.resending:
             thinner.release(lambda held: held.name == name)  # These points are about to be read again.
         count = size = 0
@@ -162,11 +163,18 @@ class Thinning(Processor):
                 if first:
                     self._restore(kept, [first])
             if holder:
-                content = record if len(record) <= _MOST_COPIED_BYTES else crc32c(record)
-                holder.held = Held(name, offset, len(record), content)
+                holder.held = _held(name, offset, record, is_skipped=True)
                 count, size = count + 1, size + len(record) + self._framing
             else:
                 _append(kept, offset, record)
+                # Whoever sent these went by another pace, and may have held back a point that we keep.
+                if (
+                    chunk.in_doubt
+                    and point
+                    and (series := thinner.series.get(point.series))
+                    and series.points > 1
+                ):
+                    series.held = _held(name, offset, record, is_skipped=False)
         kept.skipped += (omission(self._reason, size=size, count=count),) if count else ()
         return kept
 
@@ -206,13 +214,14 @@ class Thinning(Processor):
         return self._drafts[family]
 
     def _restore(self, chunk: Chunk, points: list[Held]) -> None:
-        sizes = [held.size + self._framing for held in points]
+        sizes = [held.size + self._framing for held in points if held.is_skipped]
         chunk.skipped += (omission(self._reason, size=-sum(sizes), count=-len(sizes)),) if sizes else ()
-        for held, size in zip(points, sizes, strict=True):
+        for held in points:
             if (record := self._read_again(held, chunk.file)) is not None:
                 _append(chunk, held.offset, record)
-            else:
-                chunk.lost += (omission(Reason.VANISHED, held.name.decode(errors="surrogateescape"), size),)
+            elif held.is_skipped:
+                name = held.name.decode(errors="surrogateescape")
+                chunk.lost += (omission(Reason.VANISHED, name, held.size + self._framing),)
 
     def _read_again(self, held: Held, current: WatchedFile) -> bytes | None:
         if isinstance(held.content, bytes):
@@ -227,6 +236,11 @@ class Thinning(Processor):
                         if crc32c(record) == held.content:
                             return record
         return None
+
+
+def _held(name: bytes, offset: int, record: bytes, is_skipped: bool) -> Held:
+    content = record if len(record) <= _MOST_COPIED_BYTES else crc32c(record)
+    return Held(name, offset, len(record), content, is_skipped)
 
 
 def _append(chunk: Chunk, offset: int, record: bytes) -> None:

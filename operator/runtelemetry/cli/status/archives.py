@@ -44,5 +44,14 @@ def _tail(failure: Failure, endpoint: str) -> Tail:
         by_container = last_lines(open_store(failure.console_archive, endpoint))
     except ServiceError as error:
         return Tail(problem=f"not read: {error}. It is read with your own credentials; see also --endpoint.")
+    is_folder = failure.console_archive.startswith("file://")
     lines = by_container.get(failure.container)
-    return Tail(tuple(lines)) if lines else Tail(problem="nothing has been archived.")
+    return (
+        Tail(tuple(lines))
+        if lines
+        else Tail(
+            problem="none found. A file:// store must be mounted here, at the same path."
+            if is_folder
+            else "nothing has been archived."
+        )
+    )

@@ -62,7 +62,7 @@ def plural(count: int, noun: str) -> str:
 
 def cannot_start(failure: StartFailure) -> str:
     remedy = (
-        f"let the node pull and run {failure.image}, or create the pod again:"
+        f"let the node pull and run {failure.image}, or create the job again:"
         " unless an enforced policy needs the agent, new pods in this namespace start without it for now"
         if failure.is_about_image
         else "create what it refers to"
