@@ -121,7 +121,9 @@ class Schedule:
             with self._network.armed(fault, self._random.choice((0, self._random.randrange(9)))) as struck:
                 self._flush()
             fault = fault if struck else "none"
-            self._volume.replays += fault.startswith(("reply_lost", "late"))
+            # Write-only credentials repeat a failed write from their outbox, as if its reply had been lost.
+            repeats_from_outbox = bool(struck) and not self._bucket.remembers
+            self._volume.replays += repeats_from_outbox or fault.startswith(("reply_lost", "late"))
         else:
             self._flush()
         self.story.append(f"[{fault}]")

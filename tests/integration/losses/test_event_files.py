@@ -124,6 +124,20 @@ def test_one_object_that_is_deleted_is_sent_again(new_pod, logs, bucket):
     assert all_whole(pod.finish()) and list(bucket.files()) == ["a.bin", "b.bin", "c.bin"]
 
 
+def test_a_sibling_in_a_deleted_files_inode_does_not_hide_its_loss(new_pod, logs, bucket):
+    pod, bucket.down = new_pod(), True
+    first, second = logs / "tfevents.worker0.pb", logs / "tfevents.worker1.pb"
+    write(first, header(), *map(point, range(20)))
+    pod.flush()
+    pod.kill()
+    first.rename(second)  # This stands in for a file system that gives the inode out again.
+    second.write_bytes(header() + b"".join(map(point, [*range(10), *range(100, 120)])))
+    bucket.down = False
+    pod.restart()
+    assert [each.reason for each in pod.finish().sinks["events"].dropped] == ["vanished"]
+    assert bucket.steps() == [*range(10), *range(100, 120)]
+
+
 def test_thinning_holds_the_positions_of_large_points_and_not_their_records(new_pod, logs, bucket):
     tags, histogram = (
         [f"weights/{number}" for number in range(1000)],

@@ -57,8 +57,19 @@ def agrees(content: Content, entry: Entry) -> bool:
     if entry.kind in ("log", "text"):
         return continues(content, entry.seen)
     # An event file may be cut short while it is copied again, or have holes that are filled later.
-    return all(
-        old == new or not (old and new) for old, new in zip(entry.seen.head, content.head, strict=False)
+    return _alike_but_for_holes(entry.seen.head, content.head)
+
+
+def _alike_but_for_holes(old: bytes, new: bytes) -> bool:
+    return all(was == now or not (was and now) for was, now in zip(old, new, strict=False))
+
+
+def _holds_all_that_was_seen(content: Content, entry: Entry) -> bool:
+    seen = entry.seen
+    end = content.read(seen.offset - len(seen.anchor), len(seen.anchor))
+    is_long_enough = content.size >= seen.offset
+    return (
+        is_long_enough and _alike_but_for_holes(seen.anchor, end) and continues(content, entry.position, True)
     )
 
 
@@ -69,6 +80,6 @@ def is_found_in(file: WatchedFile, former: Entry) -> bool:
         return former.name == file.name or (former.inode, former.size) == (file.inode, file.size)
     with suppress(OSError), file.open()[1] as content:
         # A deleted file's inode may pass to a sibling that begins alike.
-        is_same = former.name == file.name or file.is_text or continues(content, former.position, True)
+        is_same = former.name == file.name or file.is_text or _holds_all_that_was_seen(content, former)
         return bool(former.size) and is_same and agrees(content, former)
     return False

@@ -219,7 +219,7 @@ class FileQueue:
             if not agrees(content, entry):
                 return False
             if content.size >= seen.offset:
-                seen = position_at(content, content.size, True) if file.is_text else Position(0, content.head)
+                seen = position_at(content, content.size, file.is_text)
         with self._lock:
             # A new version of an artifact takes the place of one that is unsent.
             size, position = (
