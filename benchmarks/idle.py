@@ -97,7 +97,12 @@ def delay(settings, events, step):
 
 def scan_millicores(folder, file_system, sweep):
     with closing(
-        Tree(Root(str(folder)), Exclusions(Settings(Identity("", ""), ()), set()), OpenFiles(), lambda: None)
+        Tree(
+            Root(str(folder)),
+            Exclusions(Settings(Identity("", ""), ()), str(folder), set()),
+            OpenFiles(),
+            lambda: None,
+        )
     ) as tree:
         tree.mount = Mount(file_system)
         tree.update(None, Changes())

@@ -50,7 +50,7 @@ def run_peer(fake, folder):
     # With -P, this folder's modules do not hide the uploader's own imports.
     script = [peer_python(), "-P", Path(__file__).with_name("official_uploader_main.py")]
     with tempfile.TemporaryFile() as output:
-        usage = processes.measure([*script, fake.address, instance, "run", folder], stdout=output)
+        usage = processes.measure([*script, fake.address, instance, "llama", folder], stdout=output)
         output.seek(0)
         return usage, float(output.read().split()[-1])
 

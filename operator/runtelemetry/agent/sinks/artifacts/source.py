@@ -81,7 +81,8 @@ def is_useful_unfinished(file: WatchedFile) -> bool:
 
 def may_be_a_log(file: WatchedFile) -> bool:
     """Logs also have names such as workerlog.0 and train.o4711. In doubt, earlier lines are kept."""
-    return file.grows or (is_useful_unfinished(file) and bool(_LOG_NAME.search(file.path.name)))
+    leaf = file.relative.rpartition("/")[2]
+    return file.grows or (is_useful_unfinished(file) and bool(_LOG_NAME.search(leaf)))
 
 
 def snapshot(context: Context, file: WatchedFile) -> tuple[WatchedFile, Content] | None:

@@ -99,7 +99,8 @@ class Uploader:
 
     def _create(self, source: Source, wanted: str, stamp: Metadata, keep_lines: bool) -> Stored:
         """One request for a new small file. The store's own condition settles a race between pods."""
-        for key in (wanted, marked(wanted, stamp[_OWNER])):
+        for is_marked in (False, True):
+            key = marked(wanted, stamp[_OWNER]) if is_marked else wanted
             found = self._look(key) if self._met_conflict or source.size > LARGE_BYTES else None
             try:
                 stored = None if found else self._upload(source, key, stamp, create_only=True)
@@ -112,7 +113,7 @@ class Uploader:
             if found and (found.metadata.get(_OWNER) == stamp[_OWNER] or self._is_handed_down(source, found)):
                 stored = self._replace(source, found, wanted, stamp, keep_lines)
             if stored:
-                if key != wanted:
+                if is_marked:
                     self._tell_of_other_name("was taken by another file or pod", wanted, key)
                 return stored
         # We may not look at what is there, and only we write to the marked name.
