@@ -82,6 +82,7 @@ class FileQueue:
     def update(self, changed: Iterable[WatchedFile], gone: Iterable[WatchedFile] = ()) -> None:
         """Take what a scan has found. The first scan also shows what went while no agent was running."""
         with self._comparing:
+            began = self._clock.wall()
             for entry in () if self._surveyed else self.entries():
                 if entry.gone_at:
                     self._resting[entry.key] = entry
@@ -93,7 +94,7 @@ class FileQueue:
                 self._withdraw(file)
             # Every name is cleared first, since a rotation moves content from one name to the next.
             new = [file for file in changed if not self._offer(file)]
-            departed = self._departed() if new else {}
+            departed = self._departed(began) if new else {}
             for count, file in enumerate(new, 1):
                 self._arrive(file, departed)
                 if count % _SAVE_EVERY == 0:
@@ -230,14 +231,16 @@ class FileQueue:
             self._wait(entry, file)
         return True
 
-    def _departed(self) -> dict[object, list[Entry]]:
+    def _departed(self, scan_began: float) -> dict[object, list[Entry]]:
         """The files that are gone, by all that a new file could have in common with one."""
         found: dict[object, list[Entry]] = defaultdict(list)
         with self._lock:
             for entry in (*self._waiting.values(), *self._resting.values()):
                 if entry.gone_at:
-                    for trait in (entry.inode, lineage(entry.name, entry.kind)):
-                        found[trait].append(entry)
+                    found[lineage(entry.name, entry.kind)].append(entry)
+                    # A rename shows in one scan. Later, the inode may be that of a sibling which looks alike.
+                    if entry.kind != "events" or entry.gone_at >= scan_began:
+                        found[entry.inode].append(entry)
         return dict(found)
 
     def _arrive(self, file: WatchedFile, departed: dict[object, list[Entry]]) -> None:
