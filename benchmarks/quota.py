@@ -4,12 +4,15 @@ The sink, the limiter and the allocator are the real ones, and the fake is calle
 simulated, and a check-in is a function call.
 """
 
+import logging
+
 from benchmarks import harness
 from dev.environment import safe_environment
 from testkit.fleet import BUDGET_PER_POD, QUOTA_PER_POD, simulate
 
 
 def main():
+    logging.disable(logging.WARNING)  # Without leases, every pod reports each refusal.
     scale = harness.scale_argument(__doc__)
     pods = 200 * scale
     with safe_environment():
