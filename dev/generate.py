@@ -15,6 +15,8 @@ DEFAULTS = {f"spec.{path}": value for path, value in BUILT_IN.items()} | {
     "spec.limits.console.exemptContainers": EXEMPT_CONTAINERS
 }
 
+_DESCRIBED_ELSEWHERE = ("spec.defaults", ".runs", ".departed", "history[].failure")
+
 
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data):
@@ -55,7 +57,7 @@ def rows(schema, prefix):
         description = field.get("description", "").replace("*", r"\*").replace("|", r"\|")
         description += f" Default: {shown}." if shown else ""
         yield f"| `{path.partition('.')[2]}` | {type_of(field)} | {description} |"
-        if path != "spec.defaults":  # the same fields as a RunTelemetry's
+        if not path.endswith(_DESCRIBED_ELSEWHERE):
             yield from rows(field["items"], f"{path}[]") if "items" in field else rows(field, path)
 
 
@@ -71,7 +73,7 @@ def reference(crds):
         schema = version["schema"]["openAPIV3Schema"]
         api = f"`{crd['spec']['group']}/{version['name']}`, short name `{names['shortNames'][0]}`."
         lines += ["", f"## {names['kind']}", "", f"{api} {schema['description']}"]
-        for part in ("spec", "status"):
+        for part in filter(schema["properties"].get, ("spec", "status")):
             lines += [
                 "",
                 f"### {names['kind']} {part}",

@@ -26,8 +26,13 @@ enforcement:
 agent:
   env: {}
 
+runs:
+  keepDays: 30
+  keepPerNamespace: 1000
+
 webhook:
   namespaceSelector: {}
+  ownerKinds: []
   replicas: 2
   podDisruptionBudget:
     enabled: true

@@ -34,3 +34,7 @@ class RejectedError(ServiceError):
 
 class TooLargeError(RejectedError):
     """The same data may be accepted in smaller requests."""
+
+
+class LookupFailedError(LookupError):
+    """A run cannot be found or read. The message names the cause and its remedy."""

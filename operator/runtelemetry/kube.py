@@ -16,12 +16,13 @@ from runtelemetry.contract import names
 Json = dict[str, Any]
 
 POLICIES_PATH = f"/apis/{names.API_VERSION}/{names.POLICIES}"
+_METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
 _PAGE_SIZE = 100  # a decoded page of 500 pods would take 35 MiB
 
 
-def resources_path(namespace: str = "") -> str:
-    """The RunTelemetry collection of one namespace, or of all."""
-    return f"/apis/{names.API_VERSION}/{f'namespaces/{namespace}/' if namespace else ''}{names.RESOURCES}"
+def resources_path(namespace: str = "", plural: str = names.RESOURCES) -> str:
+    """The collection of one of our kinds, in one namespace or in all."""
+    return f"/apis/{names.API_VERSION}/{f'namespaces/{namespace}/' if namespace else ''}{plural}"
 
 
 def pauses_path() -> str | None:
@@ -65,10 +66,10 @@ class Api:
             raise ApiError(response.status, content[:500].decode(errors="replace"))
         return content
 
-    async def get(self, path: str) -> Json | None:
+    async def get(self, path: str, metadata_only: bool = False) -> Json | None:
         """The object, or None if there is no such thing."""
         try:
-            return _decode(await self.request("GET", path))
+            return _decode(await self.request("GET", path, headers=_METADATA_ONLY if metadata_only else None))
         except ApiError as error:
             if error.status == 404:
                 return None

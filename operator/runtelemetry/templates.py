@@ -10,10 +10,11 @@ from runtelemetry.contract.settings import Identity
 
 Fields = Mapping[str, int | str]
 
-IDENTITY_FIELDS = ("namespace", "run_name", "pod", "attempt", "rank", "node_rank", "world_size")
+RUN_FIELDS = ("namespace", "run_name", "run_id")
+IDENTITY_FIELDS = (*RUN_FIELDS, "pod", "attempt", "rank", "node_rank", "world_size")
 FILE_FIELDS = ("file_name", "path")
 # A file's name may say which process wrote it, but never whose run it is: allow-lists rely on that.
-_NOT_CAPTURABLE = ("namespace", "run_name", "pod", *FILE_FIELDS)
+_NOT_CAPTURABLE = (*RUN_FIELDS, "pod", *FILE_FIELDS)
 
 # We find placeholders ourselves, because str.format would follow `{run_name.__class__}`.
 _PLACEHOLDER = re.compile(r"\{([^{}:]*)(?::([^{}]*))?\}")
@@ -32,6 +33,7 @@ def identity_fields(identity: Identity) -> dict[str, int | str]:
     return {
         "namespace": identity.namespace,
         "run_name": identity.run_name,
+        "run_id": identity.run_id,
         "pod": identity.pod,
         "attempt": identity.attempt,
         "rank": identity.rank,
@@ -91,6 +93,10 @@ def render_path(template: str, fields: Fields) -> str:
     """Render a relative path that stays below its prefix, whatever the fields hold."""
     segments = (segment for segment in render(template, fields).split("/") if segment not in ("", "."))
     return "/".join("__" if segment == ".." else segment for segment in segments)
+
+
+def watched_paths(paths: Iterable[str], identity: Identity) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(f"/{render_path(path, identity_fields(identity))}" for path in paths))
 
 
 def remote_name(template: str, fields: Fields, path: str) -> str:

@@ -22,6 +22,42 @@
   apiVersions:
   - '*'
   resources:
+  - jaxjobs
+  operations:
+  - CREATE
+  - UPDATE
+- apiGroups:
+  - kubeflow.org
+  apiVersions:
+  - '*'
+  resources:
+  - tfjobs
+  operations:
+  - CREATE
+  - UPDATE
+- apiGroups:
+  - kubeflow.org
+  apiVersions:
+  - '*'
+  resources:
+  - xgboostjobs
+  operations:
+  - CREATE
+  - UPDATE
+- apiGroups:
+  - kubeflow.org
+  apiVersions:
+  - '*'
+  resources:
+  - paddlejobs
+  operations:
+  - CREATE
+  - UPDATE
+- apiGroups:
+  - kubeflow.org
+  apiVersions:
+  - '*'
+  resources:
   - mpijobs
   operations:
   - CREATE
@@ -41,6 +77,15 @@
   - '*'
   resources:
   - rayjobs
+  operations:
+  - CREATE
+  - UPDATE
+- apiGroups:
+  - ray.io
+  apiVersions:
+  - '*'
+  resources:
+  - rayclusters
   operations:
   - CREATE
   - UPDATE
@@ -81,11 +126,74 @@
   - CREATE
   - UPDATE
 - apiGroups:
+  - sagemaker.amazonaws.com
+  apiVersions:
+  - '*'
+  resources:
+  - hyperpodpytorchjobs
+  operations:
+  - CREATE
+  - UPDATE
+- apiGroups:
+  - apps
+  apiVersions:
+  - '*'
+  resources:
+  - statefulsets
+  operations:
+  - CREATE
+  - UPDATE
+- apiGroups:
+  - apps
+  apiVersions:
+  - '*'
+  resources:
+  - deployments
+  operations:
+  - CREATE
+  - UPDATE
+- apiGroups:
+  - apps
+  apiVersions:
+  - '*'
+  resources:
+  - replicasets
+  operations:
+  - CREATE
+  - UPDATE
+- apiGroups:
+  - apps
+  apiVersions:
+  - '*'
+  resources:
+  - daemonsets
+  operations:
+  - CREATE
+  - UPDATE
+- apiGroups:
+  - workload.codeflare.dev
+  apiVersions:
+  - '*'
+  resources:
+  - appwrappers
+  operations:
+  - CREATE
+  - UPDATE
+- apiGroups:
   - batch
   apiVersions:
   - '*'
   resources:
   - cronjobs
+  operations:
+  - CREATE
+  - UPDATE
+- apiGroups:
+  - argoproj.io
+  apiVersions:
+  - '*'
+  resources:
+  - cronworkflows
   operations:
   - CREATE
   - UPDATE

@@ -92,3 +92,18 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ (first .).Release.Namespace | quote }}}
 {{- end }}
+
+{{/* RBAC rules for the kinds that may own a pod. Takes (list $ VERBS). */}}
+{{- define "runtelemetry.ownerRules" -}}
+{{- $verbs := last . -}}
+{{- range (first .).Files.Get "generated/workload-rules.yaml" | fromYamlArray }}
+- {{ toJson (dict "apiGroups" .apiGroups "resources" .resources "verbs" $verbs) }}
+{{- end }}
+{{- range (first .).Values.webhook.ownerKinds }}
+- {{ toJson (dict "apiGroups" (list .group) "resources" (list .plural) "verbs" $verbs) }}
+{{- end }}
+{{- end }}
+
+{{- define "runtelemetry.ownerKinds" -}}
+{{- range .Values.webhook.ownerKinds }}{{ .kind }}.{{ .group }},{{ end }}
+{{- end }}

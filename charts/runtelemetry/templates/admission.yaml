@@ -26,18 +26,18 @@ webhooks:
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   {{- end }}
-  - name: workloads.runtelemetry.dev
-    {{- include "runtelemetry.webhookEntry" (list $ "/mutate/workloads" $caBundle $everywhere) | nindent 4 }}
-    objectSelector:
-      matchExpressions: [{key: runtelemetry.dev/name, operator: Exists}]
-    rules:
-      {{- .Files.Get "generated/workload-rules.yaml" | trim | nindent 6 }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
   {{- include "runtelemetry.webhookMetadata" . | nindent 2 }}
 webhooks:
+  - name: workloads.runtelemetry.dev
+    {{- include "runtelemetry.webhookEntry" (list $ "/validate/workloads" $caBundle $everywhere) | nindent 4 }}
+    objectSelector:
+      matchExpressions: [{key: runtelemetry.dev/name, operator: Exists}]
+    rules:
+      {{- .Files.Get "generated/workload-rules.yaml" | trim | nindent 6 }}
   - name: resources.runtelemetry.dev
     {{- include "runtelemetry.webhookEntry" (list $ "/validate/resources" $caBundle $everywhere) | nindent 4 }}
     rules:

@@ -9,6 +9,8 @@
   "replicas" 1
   "strategy" (dict "type" "Recreate")
   "env" (dict
+    "RUNTELEMETRY_KEEP_RUNS_DAYS" (toString .Values.runs.keepDays)
+    "RUNTELEMETRY_KEEP_RUNS_PER_NAMESPACE" (int .Values.runs.keepPerNamespace | toString)
     "RUNTELEMETRY_ALLOWED_PROJECTS" (join "," .Values.google.allowedProjects)
     "RUNTELEMETRY_MAX_INSTANCES_PER_NAMESPACE" (int .Values.google.maxInstancesPerNamespace | toString)
   )
@@ -25,6 +27,11 @@ rules:
   - apiGroups: [runtelemetry.dev]
     resources: [runtelemetries, runtelemetries/status, clustertelemetrypolicies/status]
     verbs: [patch]
+  - apiGroups: [runtelemetry.dev]
+    resources: [trainingruns]
+    verbs: [get, list, create, patch, delete]
+  {{- /* A workload says why its pods were stopped, and Audit judges workloads before they have pods. */}}
+  {{- include "runtelemetry.ownerRules" (list . (list "get" "list")) | nindent 2 }}
   - apiGroups: [""]
     resources: [pods, namespaces]
     verbs: [get, list, watch]

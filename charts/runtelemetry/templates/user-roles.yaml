@@ -9,7 +9,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
   - apiGroups: [runtelemetry.dev]
-    resources: [runtelemetries, clustertelemetrypolicies]
+    resources: [runtelemetries, clustertelemetrypolicies, trainingruns]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -22,4 +22,7 @@ rules:
   - apiGroups: [runtelemetry.dev]
     resources: [runtelemetries]
     verbs: [create, update, patch, delete, deletecollection]
+  - apiGroups: [runtelemetry.dev]
+    resources: [trainingruns]
+    verbs: [delete, deletecollection]
 {{- end }}

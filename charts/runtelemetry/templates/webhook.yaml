@@ -16,6 +16,7 @@
     "RUNTELEMETRY_IMAGE_PULL_POLICY" .Values.image.pullPolicy
     "RUNTELEMETRY_IMAGE_PULL_SECRETS" (join "," .Values.image.pullSecrets)
     "RUNTELEMETRY_IMAGE_ARCHITECTURES" (join "," .Values.image.architectures)
+    "RUNTELEMETRY_OWNER_KINDS" (include "runtelemetry.ownerKinds" .)
     "RUNTELEMETRY_CONTROLLER_SERVICE" (printf "%s-controller" $fullname)
     "RUNTELEMETRY_CLUSTER_NAME" .Values.google.clusterName
     "RUNTELEMETRY_CLUSTER_LOCATION" .Values.google.clusterLocation
@@ -34,8 +35,12 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, limitranges, resourcequotas]
     verbs: [get, list]
-  - apiGroups: [batch]
-    resources: [jobs]
+  {{- /* The label may stand on any of a pod's owners. In a LeaderWorkerSet, one of those is a pod. */}}
+  {{- include "runtelemetry.ownerRules" (list . (list "get")) | nindent 2 }}
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [trainingruns.runtelemetry.dev]
     verbs: [get]
 ---
 # Agents are given the controller's address, since a pod may have no cluster DNS.

@@ -1,6 +1,7 @@
 """What every model shares, and how a model's complaints are put to users."""
 
 import difflib
+from datetime import datetime
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -43,6 +44,21 @@ class Metadata(Model):
     namespace: str = ""
     uid: str = ""
     generation: int = 0
+    spec_changed_at: float = 0  # In seconds since the epoch, or 0 for a manifest that no server has stored.
+
+    @model_validator(mode="before")
+    @classmethod
+    def _date_the_spec(cls, given: object) -> object:
+        if isinstance(given, dict) and "specChangedAt" not in given:
+            return given | {"specChangedAt": spec_changed_at(given)}
+        return given
+
+
+def spec_changed_at(metadata: dict[str, Any]) -> float:
+    """The API server notes when each manager of fields last changed one."""
+    managers = (each for each in metadata.get("managedFields", ()) if "f:spec" in each.get("fieldsV1", ()))
+    times = (metadata.get("creationTimestamp"), *(each.get("time") for each in managers))
+    return max((datetime.fromisoformat(each).timestamp() for each in times if each), default=0)
 
 
 class InvalidResourceError(ValueError):

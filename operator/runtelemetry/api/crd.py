@@ -3,7 +3,7 @@
 from typing import Any
 
 from runtelemetry.api import status
-from runtelemetry.api.base import Model, Resource
+from runtelemetry.api.base import Model
 from runtelemetry.api.policy import ClusterTelemetryPolicy
 from runtelemetry.api.resource import RunTelemetry
 from runtelemetry.contract import names
@@ -11,34 +11,21 @@ from runtelemetry.contract import names
 Schema = dict[str, Any]
 
 
+class TrainingRun(Model):
+    """One submission of a training job. The controller keeps it, also after its pods are gone."""
+
+
 def definitions() -> list[Schema]:
-    return [
-        _definition(
-            RunTelemetry,
-            status.RunTelemetryStatus,
-            names.RESOURCES,
-            "rt",
-            "Namespaced",
-            status.RESOURCE_COLUMNS,
-        ),
-        _definition(
-            ClusterTelemetryPolicy,
-            status.PolicyStatus,
-            names.POLICIES,
-            "ctp",
-            "Cluster",
-            status.POLICY_COLUMNS,
-        ),
-    ]
+    kinds = (
+        (RunTelemetry, status.RunTelemetryStatus, names.RESOURCES, "rt", status.RESOURCE_COLUMNS),
+        (ClusterTelemetryPolicy, status.PolicyStatus, names.POLICIES, "ctp", status.POLICY_COLUMNS),
+        (TrainingRun, status.Summary, names.RUNS, "trun", status.RUN_COLUMNS),
+    )
+    return [_definition(*kind) for kind in kinds]
 
 
 def _definition(
-    model: type[Resource],
-    status_model: type[Model],
-    plural: str,
-    short_name: str,
-    scope: str,
-    columns: object,
+    model: type[Model], status_model: type[Model], plural: str, short_name: str, columns: object
 ) -> Schema:
     schema = _schema_of(model)
     schema["properties"] |= {
@@ -47,12 +34,13 @@ def _definition(
         "metadata": {"type": "object"},
         "status": _schema_of(status_model),
     }
-    del schema["required"]
+    schema.pop("required", None)
     version = {
         "name": names.VERSION,
         "served": True,
         "storage": True,
-        "subresources": {"status": {}},
+        # A TrainingRun has no spec to protect, so one request creates it together with its status.
+        **({} if model is TrainingRun else {"subresources": {"status": {}}}),
         "additionalPrinterColumns": columns,
         "schema": {"openAPIV3Schema": schema},
     }
@@ -63,7 +51,7 @@ def _definition(
         "metadata": {"name": f"{plural}.{names.GROUP}"},
         "spec": {
             "group": names.GROUP,
-            "scope": scope,
+            "scope": "Cluster" if model is ClusterTelemetryPolicy else "Namespaced",
             "names": {"kind": kind, "plural": plural, "singular": kind.lower(), "shortNames": [short_name]},
             "versions": [version],
         },

@@ -1,6 +1,6 @@
 """ClusterTelemetryPolicy."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, WithJsonSchema
 
@@ -18,7 +18,7 @@ class ConsoleLimits(ConsoleRateLimit):
     min_log_interval: values.LogInterval | None = None
     """The shortest console.logInterval."""
     exempt_containers: Annotated[list[values.ObjectName], _BOUNDED] | None = None
-    """Sidecars that the limits leave alone. The training container is never exempt."""
+    """Sidecars that the limits leave alone. A training container is never exempt."""
 
 
 class Limits(Typed):
@@ -43,6 +43,8 @@ class Allow(Typed):
     """Regions for Vertex."""
     vertex_instances: Annotated[list[values.InstanceName], _BOUNDED] | None = None
     """Existing instances that vertex.tensorboard may name, as projects/P/locations/L/tensorboards/N."""
+    mlflow_servers: Annotated[list[values.Endpoint], _BOUNDED] | None = None
+    """Values of mlflow.trackingUri. With any other list alone, only this policy's own default is allowed."""
 
 
 class Quota(Typed):
@@ -57,8 +59,9 @@ class Quota(Typed):
 
 
 class PolicySpec(Typed):
-    mode: Literal["Enforce", "Audit"] = "Enforce"
-    """Audit changes and refuses nothing, and reports what Enforce would do."""
+    mode: Literal["Enforce", "Warn", "Audit"] = "Enforce"
+    """Audit changes nothing, and reports what Enforce would do. Warn applies all that it can, and refuses no
+    pod. Enforce refuses the pods of new workloads that break it."""
     priority: Annotated[int, Field(strict=True)] = 0
     """Among defaults the highest priority wins, then the first name. Limits ignore it."""
     namespace_selector: Selector = Selector()
@@ -71,7 +74,7 @@ class PolicySpec(Typed):
     """Ceilings. The strictest of all policies wins, and a looser value is clamped to it."""
     allow: Allow = Allow()
     """Where data may go. An address must be allowed by every policy; an absent list allows all."""
-    require: list[Literal["storage", "vertex", "cloudLogging"]] = Field(default_factory=list)
+    require: list[Literal["storage", "vertex", "cloudLogging", "mlflow"]] = Field(default_factory=list)
     """Destinations that covered pods must have, and cannot turn off."""
     quotas: Annotated[list[Quota], _BOUNDED] = Field(default_factory=list)
     """Budgets that the controller shares among all the pods that write to a project."""
@@ -86,3 +89,13 @@ class ClusterTelemetryPolicy(Resource):
     @property
     def enforced(self) -> bool:
         return self.spec.mode == "Enforce"
+
+    @property
+    def applies(self) -> bool:
+        return self.spec.mode != "Audit"
+
+    def for_workload(self, created_at: float | None) -> Self:
+        """A workload that is older than the spec keeps getting its pods, as under Warn."""
+        if not self.enforced or created_at is None or created_at >= self.metadata.spec_changed_at:
+            return self
+        return self.model_copy(update={"spec": self.spec.model_copy(update={"mode": "Warn"})})

@@ -100,9 +100,29 @@ class CloudLogging(Destination):
     """Limits on each pod."""
 
 
+class Mlflow(Destination):
+    tracking_uri: values.Endpoint | None = None
+    """The tracking server, such as http://mlflow.tools.svc.cluster.local:5000."""
+    experiment: values.RunTemplate | None = None
+    """The experiment's name. It is created if it does not exist."""
+    credentials_secret: values.ObjectName | None = None
+    """A Secret with MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."""
+
+
 class ConsoleRateLimit(Typed):
     lines_per_second: values.Rate | None = None
     """The most ordinary lines shown. Warnings and errors have a budget of their own."""
+    bytes_per_second: values.Bytes | None = None
+    """The most bytes shown, such as 64Ki. A line that runs past it is cut."""
+
+
+class Entrypoint(Typed):
+    image: values.Name
+    """The images that have it. * matches any text, as in registry.example/team/*."""
+    command: Annotated[list[str], Field(min_length=1, max_length=32)]
+    """Their ENTRYPOINT."""
+    args: Annotated[list[str], Field(max_length=32)] | None = None
+    """Their CMD, for a container that has no args either."""
 
 
 class Console(Destination):
@@ -113,7 +133,13 @@ class Console(Destination):
     progress_interval: values.ProgressInterval | None = None
     """How often a progress bar is shown, or Never for its last frame only."""
     step_pattern: values.Name | None = None
-    """A regular expression for step lines that the relay does not know. Its first group is the step."""
+    """A regular expression for step lines that the relay does not know. The group named step, or else the
+    first, is the step. Each other named group becomes a curve."""
+    metrics: bool | None = None
+    """Whether step lines become curves, in the run folder console."""
+    entrypoints: Annotated[list[Entrypoint], Field(max_length=64)] | None = None
+    """What images run, so that a container with no command can have a relay. The first match applies, and a
+    policy's entries follow a RunTelemetry's."""
     rate_limit: ConsoleRateLimit | None = None
     """Limits on each container."""
 
@@ -126,6 +152,13 @@ class Console(Destination):
         except (re.error, OverflowError) as error:
             raise ValueError(f"is not a regular expression: {error}") from None
         return pattern
+
+
+class Health(Typed):
+    enabled: bool | None = None
+    """false turns off the verdicts Stalled, NonFinite and Slowed."""
+    stall_after: values.Duration | None = None
+    """How long steps may stop before the run is Stalled. By default it is learned from the run."""
 
 
 class AgentAmounts(Typed):
@@ -153,9 +186,11 @@ class Telemetry(Typed):
     """What a RunTelemetry and a policy's defaults can both say."""
 
     container: values.ObjectName | None = None
-    """The training container. Without it, the pod's default container, else its first."""
+    """The training container. Without it, those that ask for an accelerator, else the pod's default
+    container, else its first."""
     paths: Annotated[list[values.WatchedPath], Field(min_length=1, max_length=16)] | None = None
-    """The folders to watch. The first is exported as RUNTELEMETRY_DIR."""
+    """The folders to watch. The first is exported as RUNTELEMETRY_DIR. They may hold {namespace}, {run_name}
+    and {run_id}."""
     exclude: (
         Annotated[list[Annotated[values.Name, AfterValidator(_valid_exclusion)]], Field(max_length=64)] | None
     ) = None
@@ -174,8 +209,12 @@ class Telemetry(Typed):
     """Vertex AI TensorBoard."""
     cloud_logging: CloudLogging | None = None
     """Google Cloud Logging."""
+    mlflow: Mlflow | None = None
+    """An MLflow tracking server."""
     console: Console | None = None
     """What reaches the container's log."""
+    health: Health | None = None
+    """How the run's health is judged."""
     agent: Agent | None = None
     """The injected sidecar."""
 

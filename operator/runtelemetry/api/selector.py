@@ -41,3 +41,21 @@ class Selector(Typed):
         return all(labels.get(key) == value for key, value in (self.match_labels or {}).items()) and all(
             requirement.holds(labels) for requirement in self.match_expressions or ()
         )
+
+    def excludes(self, other: "Selector") -> bool:
+        """Whether no object can match both. One value stands for all that neither selector names."""
+        requirements = [*self._requirements(), *other._requirements()]
+        for key in {each.key for each in requirements}:
+            about = [each for each in requirements if each.key == key]
+            named = [value for each in about for value in each.values or ()]
+            choices: list[dict[str, str]] = [{}, *({key: value} for value in (*named, "\0"))]
+            if not any(all(each.holds(labels) for each in about) for labels in choices):
+                return True
+        return False
+
+    def _requirements(self) -> list[Requirement]:
+        exact = (self.match_labels or {}).items()
+        return [
+            *(Requirement(key=key, operator="In", values=[value]) for key, value in exact),
+            *(self.match_expressions or ()),
+        ]

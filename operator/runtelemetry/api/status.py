@@ -1,25 +1,28 @@
 """What the controller reports on the two resources. Every list here has a bound."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 
 from runtelemetry.api.base import Model
 from runtelemetry.contract.admission import ConsoleMethod
 from runtelemetry.contract.record import SinkName, SinkState
+from runtelemetry.contract.vitals import HealthState, Number
 
 MAX_RUNS = 30
 MAX_NOTICES = 20
 MAX_NAMED_PODS = 10
 
+RunKey = tuple[str, str, str]  # The namespace, the name and the id.
+TrainingState = Literal["Pending", "Running", "Succeeded", "Failed", "Stopped", "Ended"]
 RunState = Literal["Pending", "Running", "Degraded", "Complete", "Incomplete"]
 
 
 class Condition(Model):
     """One aspect of health."""
 
-    type: str = Field(description="Ready, Reconciling, Stalled, Injected, Delivering or VertexReady.")
+    type: str = Field(description="What it is about, such as Ready, Injected or Delivering.")
     status: Literal["True", "False", "Unknown"] = Field(description="Whether the condition holds.")
     reason: str = Field(description="The cause, as one CamelCase word.")
     message: str = Field("", description="The cause and its remedy.")
@@ -81,16 +84,29 @@ class SinkStatus(Model):
 
 
 class Failure(Model):
-    """A trainer that exited with an error."""
+    """The trainer whose failure came first, as a cause and not as an effect."""
 
     rank: str = Field(description="The pod's rank.")
     pod: str = Field(description="The pod's name.")
     attempt: int = Field(0, description="The pod's attempt.")
     container: str = Field("", description="The trainer's container.")
-    exit_code: int = Field(description="The trainer's exit code.")
+    exit_code: int | None = Field(None, description="The trainer's exit code. A suspect may have none.")
     reason: str = Field("", description="The kubelet's word for it, such as OOMKilled.")
     at: datetime = Field(description="When it exited.")
     console_archive: str = Field("", description="Where its console output is stored.")
+    node: str = Field("", description="The pod's node.")
+    kind: str = Field("", alias="class", description="The class of the failure, such as GpuMemory or Hang.")
+    line: str = Field("", description="The error's own line.")
+    suspect: bool = Field(False, description="Whether the rank was only inferred from other ranks' errors.")
+    context: list[str] = Field([], description="The traceback around that line.")
+
+
+class Usage(Model):
+    """What a run's telemetry has cost, besides the bytes that each sink has sent."""
+
+    requests: int = Field(0, description="Requests to the object store.")
+    printed_bytes: int = Field(0, description="What the containers under a relay printed.")
+    shown_bytes: int = Field(0, description="Of those bytes, the ones that reached the containers' logs.")
 
 
 class Departed(Model):
@@ -98,16 +114,19 @@ class Departed(Model):
 
     pods: PodCounts = Field(PodCounts(), description="The deleted pods.")
     sinks: list[SinkStatus] = Field([], description="Their sums.")
+    usage: Usage | None = Field(None, description="What they cost.")
 
 
-class RunStatus(Model):
-    """All the pods, past and present, that share a run name."""
+class RunFacts(Model):
+    """What a run's summary and its entry in a RunTelemetry's status have in common."""
 
     name: str = Field(description="The run's name.")
+    id: str = Field(
+        "", description="Tells apart the submissions of one name. Empty if a user chose the name."
+    )
     namespace: str = Field(description="The namespace of its pods.")
     kind: str = Field("Pod", description="The kind of workload.")
-    state: RunState = Field(description="The state of delivery, which is not that of the training.")
-    message: str = Field("", description="What is wrong, and what to do next.")
+    message: str = Field("", description="What is wrong with delivery, and what to do next.")
     location: str = Field("", description="The folder that holds the data of all ranks.")
     endpoint: str = Field("", description="The object store's endpoint, where it is not the default.")
     link: str = Field("", description="The run's page in Vertex AI TensorBoard.")
@@ -119,9 +138,105 @@ class RunStatus(Model):
     ended_at: datetime | None = Field(None, description="When its last pod ended.")
     pods: PodCounts = Field(PodCounts(), description="Its pods, deleted ones included.")
     sinks: list[SinkStatus] = Field([], description="Delivery by sink.")
-    first_failure: Failure | None = Field(None, description="The trainer that failed first.")
     notes: list[str] = Field([], description="What the agents remark about the run.")
     departed: Departed | None = Field(None, description="The share of deleted pods.")
+    health: HealthState | None = Field(None, description="Absent unless the run is under way and has steps.")
+
+    @property
+    def key(self) -> RunKey:
+        return self.namespace, self.name, self.id
+
+    @property
+    def title(self) -> str:
+        """As commands take it."""
+        return f"{self.name}/{self.id}" if self.id else self.name
+
+
+class RunStatus(RunFacts):
+    """All the pods, past and present, of one submission. Its TrainingRun has more."""
+
+    state: RunState = Field(description="The state of delivery, which is not that of the training.")
+    training_state: TrainingState | None = Field(None, description="The state of the training.")
+    first_failure: Failure | None = Field(None, description="The trainer that failed first.")
+
+
+class WorkloadStatus(Model):
+    """What was run."""
+
+    kind: str = Field("", description="Its kind.")
+    name: str = Field("", description="Its name.")
+    images: list[str] = Field([], description="The trainers' images.")
+    command: list[str] = Field([], description="The trainer's command and arguments, cleared of credentials.")
+    labels: dict[str, str] = Field({}, description="Its labels.")
+
+
+class Attempt(Model):
+    """One life of the trainers. A retry, a preemption or a restart in place begins the next."""
+
+    number: int = Field(description="Counted from 0, as `runtelemetry logs --attempt` takes it.")
+    state: TrainingState = Field(description="How it stands, or how it ended.")
+    started_at: datetime = Field(description="When it began.")
+    ended_at: datetime | None = Field(None, description="When it ended.")
+    failure: Failure | None = Field(None, description="Why it failed, without the traceback.")
+
+
+class OddRank(Model):
+    """A rank that differs from the rest."""
+
+    rank: str = Field(description="The rank.")
+    node: str = Field("", description="Its node.")
+    message: str = Field(description="How it differs.")
+
+
+class Summary(RunFacts):
+    """Where a run is, how it is doing, and why it failed."""
+
+    state: TrainingState = Field(
+        description="The training's own state. Ended means that no exit code is known."
+    )
+    state_message: str = Field("", description="Why it was stopped.")
+    delivery: RunState = Field(description="The state of delivery.")
+    health_message: str = Field("", description="The evidence for the health.")
+    step: int | None = Field(None, description="The furthest step.")
+    total_steps: int | None = Field(None, description="The last step to come, if the trainer says.")
+    first_step: int | None = Field(None, description="The first step that was seen.")
+    seconds_left: int | None = Field(None, description="The time to the last step, at the present pace.")
+    metrics: Annotated[
+        dict[str, Number], WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
+    ] = Field({}, description="The latest value of some tags. NaN, Infinity and -Infinity are text.")
+    loss_tag: str = Field("", description="Which of those tags is the training loss.")
+    loss_curve: list[float] = Field([], description="A few values of the loss, from the first to the latest.")
+    goodput: float | None = Field(
+        None, description="The share of elapsed time spent on steps that were kept."
+    )
+    failure: Failure | None = Field(None, description="The latest failure, unless the run then succeeded.")
+    attempts: int = Field(1, description="How many attempts there have been.")
+    history: list[Attempt] = Field([], description="The latest attempts.")
+    odd_ranks: list[OddRank] = Field([], description="The first few ranks that differ from the rest.")
+    nodes: list[str] = Field([], description="The first few nodes. Each pod's record names its own.")
+    workload: WorkloadStatus | None = Field(None, description="What was run.")
+    resource: str = Field("", description="The RunTelemetry. Empty if only a policy covers the run.")
+    usage: Usage = Field(Usage(), description="What its telemetry has cost.")
+    conditions: list[Condition] = Field(
+        [], description="Stalled, NonFinite and Slowed, while it has a health."
+    )
+    columns: dict[str, str] = Field(
+        {}, description="The step, the loss and the time left, as kubectl shows them."
+    )
+
+    def as_run_status(self) -> RunStatus:
+        shared = {name: getattr(self, name) for name in RunFacts.model_fields}
+        failure = self.failure and self.failure.model_copy(update={"context": []})
+        return RunStatus(**shared, state=self.delivery, training_state=self.state, first_failure=failure)
+
+    @classmethod
+    def from_run_status(cls, run: RunStatus) -> "Summary":
+        """Release 0.1.0 kept no more than this, and did not say how the training went."""
+        shared = {name: getattr(run, name) for name in RunFacts.model_fields}
+        guess: TrainingState = (
+            "Running" if run.ended_at is None else "Failed" if run.first_failure else "Ended"
+        )
+        return cls(**shared, state=run.training_state or guess, delivery=run.state, failure=run.first_failure)
 
 
 class NoticeStatus(Model):
@@ -200,6 +315,15 @@ _AGE = _column("Age", "date", ".metadata.creationTimestamp")
 _MESSAGE = _column("Message", "string", '.status.conditions[?(@.type=="Ready")].message', wide=True)
 
 RESOURCE_COLUMNS = [*_HEALTH, _column("Link", "string", ".status.link"), _AGE, _MESSAGE]
+RUN_COLUMNS = [
+    _column("State", "string", ".status.state"),
+    _column("Health", "string", ".status.columns.health"),
+    *(_column(name, "string", f".status.columns.{name.lower()}") for name in ("Step", "Loss", "ETA")),
+    _column("Delivery", "string", ".status.delivery"),
+    _column("Age", "date", ".status.startedAt"),
+    _column("Failure", "string", ".status.failure.line", wide=True),
+    _column("Location", "string", ".status.location", wide=True),
+]
 POLICY_COLUMNS = [
     _column("Mode", "string", ".spec.mode"),
     *_HEALTH,

@@ -103,6 +103,7 @@ _NAME_RULE = Rule(
 FlushInterval = Annotated[
     str, Rule(_DURATION, "must be a time with its unit, such as 10s or 2m"), AfterValidator(_sensible_flush)
 ]
+Duration = Annotated[str, Rule(_DURATION, "must be a time with its unit, such as 5m")]
 LogInterval = Annotated[
     int | str,
     Rule(
@@ -135,9 +136,11 @@ WatchedPath = Annotated[
         "must be an absolute folder other than /, with no '..' or ':' in it, such as /telemetry",
         max_length=512,
     ),
+    template_of(templates.RUN_FIELDS),
 ]
 Name = Annotated[str, _NAME_RULE]
 NameTemplate = Annotated[str, _NAME_RULE, template_of(templates.IDENTITY_FIELDS)]
+RunTemplate = Annotated[str, _NAME_RULE, template_of(templates.RUN_FIELDS)]
 # A URL may hold only {namespace}, so that an allow-list can be checked before any pod exists.
 StorageUrl = Annotated[str, _URL_RULE, template_of(["namespace"])]
 SourceUrl = Annotated[str, _URL_RULE, template_of(templates.IDENTITY_FIELDS)]

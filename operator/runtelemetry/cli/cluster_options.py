@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from runtelemetry.errors import LookupFailedError, ServiceError
+
 Context = Annotated[str | None, typer.Option(help="The kubeconfig context to use.")]
 Kubeconfig = Annotated[str | None, typer.Option(help="The kubeconfig file. Default: as for kubectl.")]
 Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Default: the context's.")]
@@ -15,14 +17,19 @@ Endpoint = Annotated[
 ]
 
 
-class LookupFailedError(Exception):
-    """Names the cause and its remedy."""
-
-
 @contextmanager
 def exiting_on_failure() -> Iterator[None]:
     try:
         yield
     except LookupFailedError as error:
-        typer.echo(f"error: {error}", err=True)
+        typer.echo(f"error: {printable(str(error))}", err=True)
         raise typer.Exit(1) from None
+    except ServiceError as error:
+        remedy = "it is read with your own credentials; pass --endpoint if it has another address from here"
+        typer.echo(f"error: cannot read the store: {printable(str(error))}; {remedy}", err=True)
+        raise typer.Exit(1) from None
+
+
+def printable(text: str) -> str:
+    """Without the control characters by which a pod could drive the reader's terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)

@@ -18,6 +18,11 @@ class Notice(Wire, frozen=True):
     message: str
     policy: str = ""  # the ClusterTelemetryPolicy behind it
 
+    @property
+    def concerns_tenant(self) -> bool:
+        """A policy that only fills in what a tenant left open gives that tenant nothing to do."""
+        return not self.reason.endswith(("Defaulted", "Capped"))
+
 
 class Admission(Wire, frozen=True):
     policies: tuple[str, ...] = ()

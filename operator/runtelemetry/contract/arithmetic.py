@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from runtelemetry.contract.reasons import Reason
-from runtelemetry.contract.record import DeliveryRecord, Omission, SinkRecord, SinkState
+from runtelemetry.contract.record import DeliveryRecord, Omission, SinkRecord, SinkState, TrainerExit
 from runtelemetry.contract.settings import Identity
 
 Sinks = Mapping[str, SinkRecord]
@@ -164,9 +164,26 @@ def _ever_shorter(record: DeliveryRecord) -> Iterator[DeliveryRecord]:
             name: replace(sink, location=record.sinks.get(name, sink).location)
             for name, sink in short.sinks.items()
         }
-        yield replace(short, sinks=sinks)
+        yield _with_brief_story(replace(short, sinks=sinks), lines=8 * most)
     # The controller knows the pod's identity and locations without being told.
-    yield replace(bounded(record, Bounds(0, 0, 0, 0)), identity=Identity("", ""))
+    bare = replace(_with_brief_story(bounded(record, Bounds(0, 0, 0, 0)), 0), identity=Identity("", ""))
+    yield bare
+    yield replace(bare, vitals=None, earlier_exits=())
+
+
+def _with_brief_story(record: DeliveryRecord, lines: int) -> DeliveryRecord:
+    """The controller has the workload in the pod's spec, and the bucket has the whole traceback."""
+
+    def brief(end: TrainerExit, lines: int) -> TrainerExit:
+        context = end.evidence.context[-lines:] if end.evidence and lines else ()
+        return replace(end, evidence=end.evidence and replace(end.evidence, context=context))
+
+    return replace(
+        record,
+        workload=None,
+        trainer_exit=record.trainer_exit and brief(record.trainer_exit, lines),
+        earlier_exits=tuple(brief(each, 0) for each in record.earlier_exits),
+    )
 
 
 def _total(amounts: Iterable[int]) -> int:

@@ -1,6 +1,6 @@
 """The agent's call to the controller: health goes up; quota, the instance and tighter limits come down."""
 
-from runtelemetry.contract.record import DeliveryRecord
+from runtelemetry.contract.record import DeliveryRecord, TrainerExit
 from runtelemetry.contract.settings import Interval
 from runtelemetry.contract.wire import Wire
 
@@ -25,6 +25,7 @@ class LiveLimits(Wire, frozen=True):
     logging_entries_per_second: float | None = None
     logging_bytes_per_second: float | None = None
     vertex_requests_per_minute: float | None = None
+    console_bytes_per_second: float | None = None
 
 
 class CheckIn(Wire, frozen=True):
@@ -38,3 +39,4 @@ class Reply(Wire, frozen=True):
     limits: LiveLimits = LiveLimits()
     tensorboard: str = ""  # projects/P/locations/L/tensorboards/T
     next_seconds: float = CHECK_IN_SECONDS
+    trainer_exit: TrainerExit | None = None  # What the kubelet saw, for the record of a pod with no relay.

@@ -5,6 +5,7 @@ VERSION = "v1alpha1"
 API_VERSION = f"{GROUP}/{VERSION}"
 RESOURCES = "runtelemetries"
 POLICIES = "clustertelemetrypolicies"
+RUNS = "trainingruns"
 
 # Every pod that we inject or warn about carries this label, so one server-side selector finds them all.
 # Its value is the RunTelemetry's name, or empty for a pod that a policy alone covers.
@@ -19,6 +20,8 @@ TOKEN_AUDIENCE = GROUP
 SETTINGS_VARIABLE = "RUNTELEMETRY_SETTINGS"
 POD_NAME_VARIABLE = "RUNTELEMETRY_POD_NAME"
 POD_UID_VARIABLE = "RUNTELEMETRY_POD_UID"
+POD_ADDRESS_VARIABLE = "RUNTELEMETRY_POD_ADDRESS"
+NODE_VARIABLE = "RUNTELEMETRY_NODE"
 # Process 1 of the agent's container sets these two for each agent that it starts again.
 RESTARTS_VARIABLE = "RUNTELEMETRY_RESTARTS"
 LAST_RESTART_VARIABLE = "RUNTELEMETRY_LAST_RESTART"

@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from runtelemetry.contract.settings import Identity
+from runtelemetry.contract.settings import Identity, Workload
+from runtelemetry.contract.vitals import Evidence, Vitals
 from runtelemetry.contract.wire import Wire
 
 RECORD_VERSION = 1
@@ -60,10 +61,14 @@ class SinkRecord(Wire, frozen=True):
 
 
 class TrainerExit(Wire, frozen=True):
-    """Known only when a relay was there to see it."""
+    """How one life of the trainer ended, as a relay or the kubelet saw it."""
 
     code: int
     at: float
+    stopped: bool = False  # It had been told from outside to end, so its code blames nobody.
+    reason: str = ""  # The kubelet's word for it, such as OOMKilled.
+    console_end: int = 0  # How many bytes of the container's console there were by then.
+    evidence: Evidence | None = None
 
 
 class DeliveryRecord(Wire, frozen=True):
@@ -78,3 +83,11 @@ class DeliveryRecord(Wire, frozen=True):
     restarts: int = 0  # How often the agent was started again inside its container.
     last_restart: str = ""  # What ended the agent the last time.
     notes: tuple[str, ...] = ()
+    earlier_exits: tuple[TrainerExit, ...] = ()  # The latest ends after which the trainer started again.
+    earlier_lives: int = 0  # How many such ends there were in all.
+    vitals: Vitals | None = None
+    workload: Workload | None = None
+    container: str = ""  # The trainer's.
+    requests: int = 0  # How many requests the agent has made to its store.
+    printed_bytes: int = 0  # What the pod's relays were given.
+    shown_bytes: int = 0  # What they let through to the containers' logs.

@@ -27,11 +27,36 @@ class Identity(Wire, frozen=True):
     kind: str = "Pod"
     pod: str = ""
     pod_uid: str = ""
+    run_id: str = ""  # It tells apart the submissions of one name, and is empty if a user chose the name.
+    node: str = ""
+    address: str = ""  # Peers name a pod by its IP address in their errors.
 
     @property
     def leads_run(self) -> bool:
         """Whether this pod does the work that a run needs only once."""
         return self.rank == 0
+
+    @property
+    def speaks_for_run(self) -> bool:
+        """Whether this is where frameworks print their steps: the first rank, the last, or a launcher."""
+        return self.rank in (0, self.world_size - 1, "launcher", "driver") or self.world_size == 1
+
+
+class Workload(Wire, frozen=True):
+    """What was run. It holds nothing of the environment, and its command is cleared of credentials."""
+
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    images: tuple[str, ...] = ()
+    command: tuple[str, ...] = ()
+    labels: dict[str, str] = {}
+
+
+class Health(Wire, frozen=True):
+    enabled: bool = True
+    stall_seconds: float | None = None  # None: it is learned from the run.
 
 
 class ArtifactRule(Wire, frozen=True):
@@ -75,6 +100,12 @@ class CloudLogging(Wire, frozen=True):
     cluster_location: str = ""
 
 
+class Mlflow(Wire, frozen=True):
+    tracking_uri: str
+    experiment: str
+    interval: Interval = Interval()
+
+
 class Console(Wire, frozen=True):
     """What a relay holds back. The default holds back nothing."""
 
@@ -83,6 +114,8 @@ class Console(Wire, frozen=True):
     progress_seconds: float | None = 0  # None: only the last frame of a bar is shown
     lines_per_second: float | None = None
     step_pattern: str = ""
+    bytes_per_second: float | None = None
+    metrics: bool = True  # Whether the agent makes curves of the step lines.
 
 
 class Controller(Wire, frozen=True):
@@ -111,15 +144,21 @@ class Settings(Wire, frozen=True):
     controller: Controller | None = None
     state_dir: str = names.STATE_DIR
     console_dir: str = names.CONSOLE_DIR
+    mlflow: Mlflow | None = None
+    health: Health = Health()
+    workload: Workload | None = None
+    other_trainers: tuple[str, ...] = ()  # Further containers that ask for an accelerator.
 
 
-def for_pod(settings: Settings, name: str, uid: str) -> Settings:
+def for_pod(settings: Settings, name: str, uid: str, node: str = "", address: str = "") -> Settings:
     """Add what admission could not know: the API server names a pod only afterwards."""
-    rank = settings.identity.rank
-    identity = replace(settings.identity, pod=name, pod_uid=uid, rank=name if rank == "" else rank)
+    rank = name if settings.identity.rank == "" else settings.identity.rank
+    identity = replace(settings.identity, pod=name, pod_uid=uid, rank=rank, node=node, address=address)
     return replace(settings, identity=identity)
 
 
 def from_environment(environment: Mapping[str, str]) -> Settings:
     settings = msgspec.json.decode(environment[names.SETTINGS_VARIABLE], type=Settings)
-    return for_pod(settings, environment[names.POD_NAME_VARIABLE], environment[names.POD_UID_VARIABLE])
+    name, uid = environment[names.POD_NAME_VARIABLE], environment[names.POD_UID_VARIABLE]
+    node, address = (environment.get(each, "") for each in (names.NODE_VARIABLE, names.POD_ADDRESS_VARIABLE))
+    return for_pod(settings, name, uid, node, address)

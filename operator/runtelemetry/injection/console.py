@@ -1,7 +1,11 @@
 """Putting a container's command under the relay."""
 
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
 import msgspec
 
+from runtelemetry.api.resource import Entrypoint
 from runtelemetry.contract import names
 from runtelemetry.contract.admission import Notice
 from runtelemetry.contract.settings import Console, Settings
@@ -15,10 +19,22 @@ _LEAST_MEMORY_MIB = 64
 _LEAST_DISK_MIB = 256
 
 
+def entrypoint_of(container: Json, entrypoints: Sequence[Entrypoint]) -> Json:
+    """The fields that spell out what a container with no `command` runs, if that has been stated."""
+    matching = (each for each in entrypoints if fnmatchcase(container.get("image", ""), each.image))
+    if container.get("command") or (found := next(matching, None)) is None:
+        return {}
+    arguments = container.get("args") or list(map(variables.literal, found.args or ()))
+    return {"command": list(map(variables.literal, found.command))} | (
+        {"args": arguments} if arguments else {}
+    )
+
+
 def obstacle(pod: Json, container: Json) -> str | None:
     """Why the container cannot run under the relay, with the remedy."""
     if not launch.unwrap(container.get("command") or ()):
-        return f"container {container['name']} has no `command`; copy its image's entrypoint into one"
+        remedy = "copy its image's entrypoint into one, or state that in console.entrypoints"
+        return f"container {container['name']} has no `command`; {remedy}"
     if container.get("tty"):
         return f"container {container['name']} has a terminal; remove `tty: true`"
     memory = amounts.of_container(container, "limits", "memory") or amounts.pod_level(pod, "limits", "memory")

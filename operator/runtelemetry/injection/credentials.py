@@ -15,7 +15,7 @@ from runtelemetry.policy.destinations import Credentials
 def borrowed_variables(spec: Telemetry, seen: AgentVolumes) -> list[Json]:
     """The trainer's cloud identities, but for one that a Secret replaces. It may add to `seen.mounts`."""
     wanted = {kind for each in destinations.in_use(spec) for kind in each.credentials}
-    if _secrets(spec) and _store_scheme(spec) == "s3":
+    if _store_with_secret(spec) == "s3":
         wanted.discard(destinations.AWS)  # The trainer's region and role would be those of another account.
     names_files = {name for kind in wanted for name in kind.borrowed_files}
     files = {
@@ -33,7 +33,7 @@ def borrowed_variables(spec: Telemetry, seen: AgentVolumes) -> list[Json]:
 
 def notices(pod: Json, agent: Json, spec: Telemetry) -> list[Notice]:
     uses_google = spec.vertex or spec.cloud_logging or _store_scheme(spec) == "gs"
-    has_key = pods.named(agent["env"], _GOOGLE_FILE) or (_secrets(spec) and _store_scheme(spec) == "gs")
+    has_key = pods.named(agent["env"], _GOOGLE_FILE) or _store_with_secret(spec) == "gs"
     if not (pod["spec"].get("hostNetwork") and uses_google) or has_key:
         return []
     message = (
@@ -67,6 +67,10 @@ def add_secrets(pod: Json, agent: Json, spec: Telemetry, under_allow_list: bool)
 
 def _store_scheme(spec: Telemetry) -> str:
     return (spec.storage.url or "").partition(":")[0] if spec.storage else ""
+
+
+def _store_with_secret(spec: Telemetry) -> str:
+    return _store_scheme(spec) if spec.storage and spec.storage.credentials_secret else ""
 
 
 def _secrets(spec: Telemetry) -> dict[str, list[Credentials]]:

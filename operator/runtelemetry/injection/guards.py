@@ -23,7 +23,8 @@ def check_edit(old: Json, new: Json, view: View) -> list[Notice]:
     """Refuse an edit that would take a pod out of an enforced policy's reach."""
     if not pods.settings_of(old):
         return []
-    still_covering = {policy.name for policy in decide(new, view).enforced}
+    still_covering = {policy.name for policy in decide(new, view).applying}
+    enforced = {policy.name for policy in view.policies if policy.enforced}  # also for an older workload
     after = _protected(new)
     edited = [part for part, value in _protected(old).items() if after.get(part) != value]
     return [
@@ -33,8 +34,8 @@ def check_edit(old: Json, new: Json, view: View) -> list[Notice]:
             " cannot change; create a new pod instead",
             policy.name,
         )
-        for policy in decide(old, view).enforced
-        if edited or policy.name not in still_covering
+        for policy in decide(old, view).policies
+        if policy.name in enforced and (edited or policy.name not in still_covering)
     ]
 
 

@@ -1,5 +1,6 @@
 """The mutator: a pod in, a pod out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -7,9 +8,9 @@ from msgspec.structs import replace
 
 from runtelemetry import templates
 from runtelemetry.api.resource import Agent, Telemetry
-from runtelemetry.contract import names
+from runtelemetry.contract import names, workload
 from runtelemetry.contract.admission import Admission, ConsoleMethod, Notice, Pause
-from runtelemetry.contract.settings import Console, Settings
+from runtelemetry.contract.settings import Console, Settings, Workload
 from runtelemetry.injection import (
     console,
     credentials,
@@ -25,6 +26,7 @@ from runtelemetry.injection import (
 )
 from runtelemetry.injection.amounts import Constraints
 from runtelemetry.injection.decision import Decision, limited_containers
+from runtelemetry.injection.owners import Owner
 from runtelemetry.injection.pods import Json
 from runtelemetry.injection.sidecar import Installation
 from runtelemetry.injection.volumes import AgentVolumes
@@ -42,6 +44,7 @@ class Surroundings:
     constraints: Constraints
     job: Json | None = None  # the one that owns the pod
     pause: Pause | None = None  # that of the pod's namespace
+    request: Owner | None = None  # A pod with no owner is a submission by itself, and has no UID yet.
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ def _without_agent(original: Json, decision: Decision, notices: tuple[Notice, ..
 
 def _inject(original: Json, decision: Decision, spec: Telemetry, surroundings: Surroundings) -> Outcome:
     pod = parts.without_ours(original)
-    trainer = pods.named(pod["spec"]["containers"], decision.trainer) or workloads.default_container(pod)
+    trainer = _containers(pod, decision.trainers)[0]
     seen = AgentVolumes(pod, trainer)
     settings, notices = _settings(decision, spec, seen, surroundings)
     notices = [*decision.notices, *notices, *seen.notices, *maxtext.coexist(trainer, settings)]
@@ -84,12 +87,12 @@ def _inject(original: Json, decision: Decision, spec: Telemetry, surroundings: S
         return _without_agent(original, decision, (*decision.notices, obstacle))
     notices += [*size.notices, *mesh.notices(pod, settings)]
 
-    settings, method = _add_relays(pod, trainer, decision, settings, notices)
+    settings, method = _add_relays(pod, decision, settings, notices)
     installation = surroundings.installation
     borrowed = credentials.borrowed_variables(spec, seen)
     agent = sidecar.agent(settings, installation, seen, borrowed, size.memory_allowance)
     notices += credentials.notices(pod, agent, spec)
-    credentials.add_secrets(pod, agent, spec, any(map(has_allow_list, decision.enforced)))
+    credentials.add_secrets(pod, agent, spec, any(map(has_allow_list, decision.applying)))
     common = sidecar.common_fields(
         installation, size.resources, sidecar.security_context(pod, trainer, asked.run_as_user)
     )
@@ -114,7 +117,7 @@ def _inject(original: Json, decision: Decision, spec: Telemetry, surroundings: S
 
 def _obstacle(pod: Json, decision: Decision, size: sizing.Size, surroundings: Surroundings) -> Notice | None:
     """Why the agent would harm the job. An enforced policy may need it all the same."""
-    mandatory = any(policy.spec.require or limits_of(policy) for policy in decision.enforced)
+    mandatory = any(each.enforced and (each.spec.require or limits_of(each)) for each in decision.policies)
     if notice := image.obstacle(pod, surroundings.installation, surroundings.pause, mandatory):
         return notice
     lack = sizing.lack_of_room(pod, size.resources, surroundings.constraints, surroundings.job)
@@ -127,15 +130,20 @@ def _obstacle(pod: Json, decision: Decision, size: sizing.Size, surroundings: Su
 def _settings(
     decision: Decision, spec: Telemetry, seen: AgentVolumes, surroundings: Surroundings
 ) -> tuple[Settings, list[Notice]]:
-    identity, position = workloads.locate(seen.pod, seen.trainer, surroundings.job)
-    settings = from_effective(spec, identity)
+    identity, position = workloads.locate(seen.pod, seen.trainer, decision.owners, surroundings.job)
+    submission = workloads.submission(seen.pod, decision.owners) or surroundings.request
+    if submission and not workloads.chosen_name(seen.pod, decision.owners):
+        identity = replace(identity, run_id=_run_id(submission, surroundings.installation))
+    settings = replace(from_effective(spec, identity), workload=_describe(seen, decision, submission))
     notices = []
     if settings.vertex and settings.vertex.source and not position.run_has_rank_zero:
         message = "vertex.source is read by rank 0, and this run has none; use an indexed Job or a JobSet"
         notices.append(Notice("SourceNotRead", message))
     watched = seen.watch(settings.paths) if destinations.in_use(settings) else {}
     if first := next(filter(seen.is_writable, watched), None):
-        variables.set_defaults(seen.trainer, names.trainer_variables(first))
+        _, *others = _containers(seen.pod, decision.trainers)
+        for trainer in (seen.trainer, *(each for each in others if seen.share_with(each, watched))):
+            variables.set_defaults(trainer, names.trainer_variables(first))
     installation = surroundings.installation
     settings = replace(
         _with_folder_mounted(settings, seen, notices),
@@ -149,10 +157,38 @@ def _settings(
         ),
         resource=decision.resource.name if decision.resource else "",
         container=seen.trainer["name"],
+        other_trainers=tuple(decision.trainers[1:]),
         grace_seconds=seen.pod["spec"].get("terminationGracePeriodSeconds", 30),
         controller=installation.controller,
     )
     return settings, notices
+
+
+def _containers(pod: Json, wanted: Sequence[str]) -> list[Json]:
+    by_name = {each["name"]: each for each in pod["spec"]["containers"]}
+    return [by_name[name] for name in wanted]
+
+
+def _run_id(submission: Owner, installation: Installation) -> str:
+    if not submission.uid:
+        return "RUN_ID"  # This is a manifest that is only being explained.
+    if submission.created_at is None:  # We may not read it, and its reference has no time.
+        return submission.uid[:8]
+    is_older = submission.created_at < installation.run_ids_since
+    return "" if is_older else workload.run_id(submission.created_at, submission.uid)
+
+
+def _describe(seen: AgentVolumes, decision: Decision, submission: Owner | None) -> Workload:
+    trainer, owner = seen.trainer, submission if decision.owners else None
+    found = workload.described(
+        (each.get("image", "") for each in _containers(seen.pod, decision.trainers)),
+        [*(trainer.get("command") or ()), *(trainer.get("args") or ())],
+        (owner and owner.labels) or pods.labels_of(seen.pod),
+        pods.literal_variables(trainer),
+    )
+    if owner is None:
+        return replace(found, api_version="v1", kind="Pod")
+    return replace(found, api_version=owner.api_version, kind=owner.kind, name=owner.name, uid=owner.uid)
 
 
 def _with_folder_mounted(settings: Settings, seen: AgentVolumes, notices: list[Notice]) -> Settings:
@@ -170,26 +206,34 @@ def _with_folder_mounted(settings: Settings, seen: AgentVolumes, notices: list[N
 
 
 def _add_relays(
-    pod: Json, trainer: Json, decision: Decision, settings: Settings, notices: list[Notice]
+    pod: Json, decision: Decision, settings: Settings, notices: list[Notice]
 ) -> tuple[Settings, ConsoleMethod]:
     if settings.console is None:
         return settings, "Off"
-    if obstacle := console.obstacle(pod, trainer):  # Under an enforced limit, the pod was refused.
-        notices.append(console.hint(trainer, settings.console, obstacle))
-        return replace(settings, console=None), "Off" if settings.console == Console() else "Hints"
-    limited = [
-        each for policy in decision.enforced for each in limited_containers(pod, trainer["name"], policy)
-    ]
-    for container in {each["name"]: each for each in (trainer, *limited)}.values():
-        console.wrap(container, settings)
-    return settings, "Relay"
+    trainers = _containers(pod, decision.trainers)
+    limited = (
+        each for policy in decision.applying for each in limited_containers(pod, decision.trainers, policy)
+    )
+    wrapped = []
+    for name, container in {each["name"]: each for each in (*trainers, *limited)}.items():
+        entrypoint = console.entrypoint_of(container, decision.entrypoints)
+        if not (obstacle := console.obstacle(pod, container | entrypoint)):
+            container.update(entrypoint)
+            console.wrap(container, settings)
+            wrapped.append(name)
+        elif name in decision.trainers:  # Under an enforced limit, the pod was refused.
+            notices.append(console.hint(container, settings.console, obstacle))
+    if trainers[0]["name"] in wrapped:
+        return settings, "Relay"
+    method: ConsoleMethod = "Off" if settings.console == Console() else "Hints"
+    return settings if wrapped else replace(settings, console=None), method
 
 
 def _mark(pod: Json, decision: Decision, admission: Admission) -> None:
     labels = pod["metadata"]["labels"]
     added_label = not labels.get(names.NAME_LABEL)
     if added_label:
-        labels[names.NAME_LABEL] = decision.resource.name if decision.resource else ""
+        labels[names.NAME_LABEL] = decision.resource.name if decision.resource else decision.asked_for
     policies = tuple(sorted(policy.name for policy in decision.policies))
     admission = replace(
         admission, policies=policies, is_training=decision.is_training, added_label=added_label

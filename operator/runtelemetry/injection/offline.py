@@ -1,7 +1,7 @@
 """Admission with no cluster: the webhook's own steps, with manifests for an API server."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, NotRequired, TypedDict
 
 import msgspec
@@ -14,9 +14,8 @@ from runtelemetry.injection import amounts, pods, preview
 from runtelemetry.injection.amounts import Constraints
 from runtelemetry.injection.decision import Decision, View, decide
 from runtelemetry.injection.inject import Outcome, Surroundings, admit
-from runtelemetry.injection.parents import label_templates
+from runtelemetry.injection.owners import as_owner
 from runtelemetry.injection.sidecar import Installation
-from runtelemetry.injection.workloads import workload_of
 from runtelemetry.policy import scope
 from runtelemetry.policy.review import Findings, review_policy, review_resource
 
@@ -85,7 +84,13 @@ class Manifests:
 
     def reviews(self) -> dict[str, Findings]:
         """What applying each of our own resources would be answered with."""
-        found = {f"ClusterTelemetryPolicy/{policy.name}": review_policy(policy) for policy in self._policies}
+        found = {
+            f"ClusterTelemetryPolicy/{policy.name}": review_policy(policy, self._policies)
+            for policy in self._policies
+        }
+        for manifest in self._all:
+            if notices := preview.label_notices(manifest.body):
+                found[manifest.title] = Findings(notices)
         for namespace, resources in self._resources.items():
             policies = scope.for_namespace(self._policies, self._namespace_labels(namespace))
             for resource in resources:
@@ -107,9 +112,7 @@ class Manifests:
         return explained
 
     def _pods_of(self, manifest: Manifest, installation: Installation) -> list[Explained]:
-        namespace, body, notices = self._namespace(manifest), manifest.body, list[Notice]()
-        if workload := workload_of(body):
-            body, notices = label_templates(workload, body)
+        namespace, body = self._namespace(manifest), manifest.body
         view = View(self._resources.get(namespace, ()), self._policies, self._namespace_labels(namespace))
         constraints = Constraints(
             *(
@@ -121,14 +124,14 @@ class Manifests:
         for first in preview.first_pods(body, namespace):
             msgspec.convert(first.pod, _Pod)
             pod = amounts.with_defaults(first.pod, constraints)
-            decision = decide(pod, view)
-            outcome = admit(pod, decision, Surroundings(installation, constraints, first.job))
+            decision = decide(pod, replace(view, owners=first.owners))
+            outcome = admit(
+                pod, decision, Surroundings(installation, constraints, first.job, request=as_owner(body))
+            )
             stand_in = Notice("StandIn", "its controller builds its pods, so a stand-in is shown")
             title = f"{manifest.title}{f' ({first.role})' if first.role else ''} in {namespace}"
             explained.append(
-                Explained(
-                    title, decision, outcome, [*notices, *[stand_in] * first.is_stand_in, *outcome.notices]
-                )
+                Explained(title, decision, outcome, [*[stand_in] * first.is_stand_in, *outcome.notices])
             )
         return explained
 

@@ -45,11 +45,6 @@ def own_labels(pod: Json) -> dict[str, str]:
     return labels
 
 
-def named_resource(pod: Json) -> str | None:
-    """The RunTelemetry that the pod's owner asked for."""
-    return own_labels(pod).get(names.NAME_LABEL)
-
-
 def without_ours(pod: Json) -> Json:
     """A copy of the pod. Variables stay: they are only ever added where unset, so a second pass adds none."""
     copy = msgspec.json.decode(msgspec.json.encode(pod), type=Json)  # several times faster than deepcopy

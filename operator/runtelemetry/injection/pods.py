@@ -38,12 +38,19 @@ def long_running_containers(pod: Json) -> list[Json]:
     return [*pod["spec"]["containers"], *sidecars]
 
 
-def wants_accelerator(pod: Json) -> bool:
-    resources = (
-        name for each in pod["spec"]["containers"] for name in each.get("resources", {}).get("limits", ())
+def asks_for_accelerator(container: Json) -> bool:
+    resources = container.get("resources") or {}
+    asked = (
+        name.partition("/")[2].lower()
+        for name, count in resources.get("limits", {}).items()
+        if str(count) != "0"
     )
+    return bool(resources.get("claims")) or any(word in name for name in asked for word in _ACCELERATOR_WORDS)
+
+
+def wants_accelerator(pod: Json) -> bool:
     return bool(pod["spec"].get("resourceClaims")) or any(
-        word in name.partition("/")[2].lower() for name in resources for word in _ACCELERATOR_WORDS
+        map(asks_for_accelerator, pod["spec"]["containers"])
     )
 
 

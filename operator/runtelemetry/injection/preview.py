@@ -1,52 +1,89 @@
 """The pods that a workload would start, so that its owner hears about them when applying it."""
 
-from copy import deepcopy
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from runtelemetry.injection import ranks
+from runtelemetry.contract.admission import Notice
+from runtelemetry.contract.names import GROUP, NAME_LABEL
+from runtelemetry.injection import pods, ranks
+from runtelemetry.injection.owners import Owner, as_owner
 from runtelemetry.injection.pods import Json
-from runtelemetry.injection.workloads import Template, Workload, workload_of
+from runtelemetry.injection.workloads import APP_WRAPPER, Template, Workload, workload_of
+
+_UNKNOWN_COMMAND = ["COMMAND"]
 
 
 class Preview(NamedTuple):
     pod: Json
+    owners: Sequence[Owner] = ()
     role: str = ""
     job: Json | None = None
-    is_stand_in: bool = False  # the manifest does not hold the pod's real template
+    is_stand_in: bool = False  # The manifest does not hold the pod's real template.
 
 
-def first_pods(body: Json, namespace: str) -> list[Preview]:
-    """The first pod of each template. `body` has had its label passed down already."""
-    name = body["metadata"].get("name") or body["metadata"].get("generateName", "").rstrip("-")
+def first_pods(body: Json, namespace: str, above: Sequence[Owner] = ()) -> list[Preview]:
+    """The first pod of each template."""
     if body["kind"] == "Pod":
-        return [Preview(body | {"metadata": body["metadata"] | {"namespace": namespace}})]
-    if workload := workload_of(body):
-        templates = workload.templates(body)
-        return [
-            _preview(workload, template, name, namespace)._replace(is_stand_in=not templates)
-            for template in templates or _stand_ins(workload, body)
-        ]
-    match body:
-        case {
-            "spec": {"template": {"spec": {"containers": list()}} as template}
-        }:  # a Deployment, or the like
-            return [Preview(_pod(template, name, namespace, {}))]
-    return []
+        return [Preview(body | {"metadata": body["metadata"] | {"namespace": namespace}}, above)]
+    owners, workload = [as_owner(body), *above], workload_of(body)
+    if workload is APP_WRAPPER:
+        wrapped = ({"metadata": {}} | each["template"] for each in body["spec"]["components"])
+        return [first for each in wrapped for first in first_pods(each, namespace, owners)]
+    if workload is None:
+        match body:
+            case {"spec": {"template": {"spec": {"containers": list()}} as template}}:
+                return [Preview(_pod(template, owners[0].name, namespace, {}), owners)]
+        return []
+    found = [_preview(workload, each, body, owners, namespace) for each in workload.templates(body)]
+    if workload.kind == "RayJob" and body["spec"].get("submissionMode", "K8sJobMode") == "K8sJobMode":
+        submitter = body["spec"].get("submitterPodTemplate") or _stand_in("ray-job-submitter")
+        found.append(
+            Preview(_pod(_with_command(submitter), owners[0].name, namespace, {}), owners, "submitter")
+        )
+    if not found:
+        template = Template(_stand_in(workload.container or "trainer"))
+        found = [_preview(workload, template, body, owners, namespace)._replace(is_stand_in=True)]
+    return found
 
 
-def _stand_ins(workload: Workload, body: Json) -> list[Template]:
-    container = {"name": workload.container, "image": "IMAGE", "command": ["COMMAND"]}
-    declared = workload.other_metadata(deepcopy(body))
-    return [
-        Template({"metadata": metadata, "spec": {"containers": [container]}}) for metadata in declared[:1]
-    ]
+def label_notices(body: Json, readable_kinds: Sequence[str] = ()) -> list[Notice]:
+    """A warning if our label stands where it can have no effect. `readable_kinds` are as KIND.GROUP."""
+    owner = as_owner(body)
+    is_known = workload_of(body) or f"{owner.kind}.{owner.group}" in readable_kinds
+    # The core group has pods, and objects that get the label only because all of an application's do.
+    if is_known or owner.group in ("", GROUP) or not pods.labels_of(body).get(NAME_LABEL):
+        return []
+    message = (
+        f"{NAME_LABEL} has no effect on this {owner.kind}; put it on the pod template or on a workload, or if"
+        f" a {owner.kind} owns its pods, add that kind to the chart's webhook.ownerKinds"
+    )
+    return [Notice("LabelDoesNotReachPods", message)]
 
 
-def _preview(workload: Workload, template: Template, name: str, namespace: str) -> Preview:
-    labels = {workload.run_label: name, **workload.first_pod(template)}
+def _stand_in(container: str) -> Json:
+    return {"spec": {"containers": [{"name": container, "image": "IMAGE", "command": _UNKNOWN_COMMAND}]}}
+
+
+def _with_command(template: Json) -> Json:
+    first, *others = template["spec"]["containers"]
+    containers = [first | {"command": first.get("command") or _UNKNOWN_COMMAND}, *others]
+    return template | {"spec": template["spec"] | {"containers": containers}}
+
+
+def _preview(
+    workload: Workload, template: Template, body: Json, owners: list[Owner], namespace: str
+) -> Preview:
+    name = owners[0].name
+    labels = {
+        **({workload.run_label: name} if workload.run_label else {}),
+        **workload.first_pod(template, body),
+    }
     if template.owner and template.owner["spec"].get("completionMode") == "Indexed":
         labels[ranks.COMPLETION_INDEX] = "0"
-    return Preview(_pod(template.body, name, namespace, labels), template.role, template.owner)
+    filled = _with_command(template.body) if workload.adds_command(template) else template.body
+    if not workload.is_a_run:  # Each workload that it starts will be a new one.
+        owners = [owners[0]._replace(uid="", created_at=None), *owners[1:]]
+    return Preview(_pod(filled, name, namespace, labels), owners, template.role, template.owner)
 
 
 def _pod(template: Json, name: str, namespace: str, labels: dict[str, str]) -> Json:

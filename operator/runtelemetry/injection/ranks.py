@@ -14,6 +14,7 @@ ARGO = "workflows.argoproj.io/"
 TRAINJOB_STEP = "trainer.kubeflow.org/trainjob-ancestor-step"
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 
+POD_INDEX = "apps.kubernetes.io/pod-index"
 BY_POD_NAME = ""  # the rank of a pod that nothing but its name tells apart
 _LONGEST_RANK = 40
 
@@ -24,9 +25,12 @@ class Facts:
     marks: Mapping[str, str]  # labels and annotations
     variables: Mapping[str, str]  # the trainer's literal environment
     job: Json | None  # the Job that owns the pod
+    owner_kinds: frozenset[str] = frozenset()
 
     def number(self, key: str, default: int = 0) -> int:
-        text = self.marks.get(key) or self.variables.get(key, "")
+        text = (self.marks.get(key) or self.variables.get(key, "")).rpartition(":")[
+            2
+        ]  # An elastic job has 1:4.
         return int(text) if re.fullmatch("[0-9]{1,9}", text) else default
 
     @property
@@ -49,10 +53,20 @@ class Position:
 
 def of_pod(pod: Facts) -> Position:
     world_size = pod.number("NNODES", pod.number("WORLD_SIZE", 1))
-    for key in ("apps.kubernetes.io/pod-index", "NODE_RANK", "RANK"):
+    for key in (POD_INDEX, "NODE_RANK", "RANK"):
         if (rank := pod.number(key, -1)) >= 0 and pod.name:
             return Position(rank, world_size)
     return Position(0) if pod.name else Position(BY_POD_NAME, run_has_rank_zero=False)
+
+
+def of_owned_pod(pod: Facts) -> Position:
+    """A controller that names its pods itself ends each name with the pod's number."""
+    world_size = pod.number("PET_NNODES", pod.number("NNODES", pod.number("WORLD_SIZE", 1)))
+    ordinal = re.search("-(0|[1-9][0-9]{0,3})$", pod.name)
+    keys = (POD_INDEX, "NODE_RANK", "RANK") if pod.name else (POD_INDEX,)
+    numbers = (*(pod.number(key, -1) for key in keys), int(ordinal[1]) if ordinal else -1)
+    rank = next((each for each in numbers if each >= 0), BY_POD_NAME)
+    return Position(rank, world_size, run_has_rank_zero=rank != BY_POD_NAME)
 
 
 def of_job(pod: Facts) -> Position:
@@ -78,30 +92,40 @@ def of_jobset(pod: Facts) -> Position:
         return Position(f"{group}-{job_index}-{in_job.rank}", world_size, attempt)
     index = job_index * pod.job_size + in_job.rank
     is_first_group = pod.number(JOBSET + "job-global-index", job_index) == job_index
-    # In a TrainJob only initializers come before the trainers.
-    is_trainer = group == "node" and pod.marks.get(TRAINJOB_STEP) == "trainer"
-    return Position(index if is_first_group or is_trainer else f"{group}-{index}", world_size, attempt)
+    # A TrainJob says which group trains: the nodes, or under MPI the launcher.
+    is_trainer = pod.marks.get(TRAINJOB_STEP) == "trainer"
+    leads = (
+        is_trainer if "TrainJob" in pod.owner_kinds else is_first_group or (is_trainer and group == "node")
+    )
+    return Position(index if leads else f"{group}-{index}", world_size, attempt)
 
 
-def of_pytorch_job(pod: Facts) -> Position:
+def of_kubeflow_job(pod: Facts) -> Position:
     role, index = pod.marks.get(KUBEFLOW + "replica-type", "").lower(), pod.number(KUBEFLOW + "replica-index")
-    world_size = pod.number("PET_NNODES", pod.number("WORLD_SIZE", 1))
+    cluster = pod.variables.get("TF_CONFIG", "").partition('"task"')[0]
+    sizes = (pod.number(key) for key in ("PET_NNODES", "WORLD_SIZE", "NUM_PROCESSES"))
+    world_size = next(
+        filter(None, sizes), len(re.findall(r"-(?:chief|master|worker)-[0-9]+[.:]", cluster)) or 1
+    )
     if role == "worker":
-        # The master and the first worker both have index 0. An elastic job has no master.
-        has_master = "RANK" in pod.variables or "PET_RDZV_ENDPOINT" not in pod.variables
-        return Position(index + has_master, world_size)
-    return Position(0 if role == "master" else f"{role}-{index}", world_size)
+        # The leader and the first worker both have index 0. RANK is set only in a job that has a master.
+        has_leader = "RANK" in {**pod.variables, **pod.marks} or re.search('"(chief|master)"', cluster)
+        return Position(index + bool(has_leader), world_size)
+    return Position(0 if role in ("master", "chief") else f"{role}-{index}", world_size)
 
 
 def of_mpi_job(pod: Facts) -> Position:
     # A launcher has an index only when it also works, and the workers' indexes then start at 1.
-    has_index = KUBEFLOW + "replica-index" in pod.marks
+    # In version 1 it is called the master, and never works.
+    has_index = KUBEFLOW + "replica-index" in pod.marks and pod.marks.get(KUBEFLOW + "job-role") != "master"
     return Position(
         pod.number(KUBEFLOW + "replica-index") if has_index else "launcher", attempt=of_job(pod).attempt
     )
 
 
 def of_ray(pod: Facts) -> Position:
+    if "ray.io/node-type" not in pod.marks:
+        return Position("driver", attempt=of_job(pod).attempt)
     if pod.marks.get("ray.io/node-type") == "head":
         return Position(0)
     if "ray.io/worker-group-replica-index" not in pod.marks:
@@ -123,6 +147,8 @@ def of_leader_worker_set(pod: Facts) -> Position:
 def of_volcano(pod: Facts) -> Position:
     task, index = pod.marks.get("volcano.sh/task-spec", ""), pod.number("volcano.sh/task-index")
     attempt = pod.number("volcano.sh/job-retry-count")
+    if (rank := pod.number("RANK", -1)) >= 0:  # Its pytorch plugin has numbered the pods.
+        return Position(rank, pod.number("WORLD_SIZE", 1), attempt)
     return Position(f"{task}-{index}", pod.number("WORLD_SIZE", 1), attempt, run_has_rank_zero=False)
 
 

@@ -32,6 +32,8 @@ class Installation:
     cluster_name: str = ""
     cluster_location: str = ""
     architectures: Sequence[str] = ()  # Those that the image is built for. Empty means that it is not known.
+    owner_kinds: Sequence[str] = ()  # Further kinds that we may read, as KIND.GROUP.
+    run_ids_since: float = 0  # A workload from before this began without a run id, and goes on so.
 
 
 def security_context(pod: Json, trainer: Json, asked_user: int | None) -> Json:
@@ -140,7 +142,12 @@ def _no_api_token() -> Json:
 
 def _own_variables(settings: Settings, installation: Installation) -> list[Json]:
     values = {"HOME": names.STATE_DIR, "TMPDIR": names.STATE_DIR, **installation.environment}
-    from_pod = {names.POD_NAME_VARIABLE: "metadata.name", names.POD_UID_VARIABLE: "metadata.uid"}
+    from_pod = {
+        names.POD_NAME_VARIABLE: "metadata.name",
+        names.POD_UID_VARIABLE: "metadata.uid",
+        names.POD_ADDRESS_VARIABLE: "status.podIP",
+        names.NODE_VARIABLE: "spec.nodeName",
+    }
     # The escape keeps the kubelet from expanding a name such as $(AWS_SECRET_ACCESS_KEY) in the JSON.
     settings_json = msgspec.json.encode(settings).decode().replace("$", "\\u0024")
     return [

@@ -1,5 +1,6 @@
 """Letting the agent see the folders that the trainer writes to."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath as Path
 
@@ -52,6 +53,21 @@ class AgentVolumes:
             seen[path] = self.mirror(path)
         self._report_unwatched_below(list(seen))
         return {path: seen[path] for path in paths if path in seen}
+
+    def share_with(self, other: Json, paths: Iterable[str]) -> bool:
+        """Give another trainer the emptyDirs that we added. Returns whether both see the same."""
+        alike = True
+        for path in paths:
+            ours, theirs = covering_mount(self.trainer, path), covering_mount(other, path)
+            if ours and not theirs and ours["name"].startswith(parts.PATH_VOLUME.format("")):
+                other["volumeMounts"] = [*(other.get("volumeMounts") or ()), ours]
+            elif ours != theirs:
+                alike = False
+                message = (
+                    f"{path} is not watched in container {other['name']}: mount it as the first trainer does"
+                )
+                self.notices.append(Notice("PathNotWatched", message))
+        return alike
 
     def mirror(self, path: str, writable: bool = False) -> str:
         """Mount the trainer's volume that covers `path`, and say where the agent finds that path.

@@ -1,17 +1,19 @@
 """The workload kinds. A new kind is one entry in WORKLOADS, from which the chart's rules are generated."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from runtelemetry.contract import names
 from runtelemetry.contract.settings import Identity
 from runtelemetry.injection import pods, ranks
+from runtelemetry.injection.owners import Owner
 from runtelemetry.injection.pods import Json
 from runtelemetry.injection.ranks import ARGO, JOBSET, KUBEFLOW, LWS, TRAINJOB_STEP
 
 Marks = Mapping[str, str]
 
+_RAY_SUBMITTER = "ray-job-submitter"
 _ROLE_OF_FIELD = {"leaderTemplate": "leader", "workerTemplate": "worker", "headGroupSpec": "head"}
 
 
@@ -44,20 +46,26 @@ def _find(node: Any, steps: list[str], found: Template) -> Iterator[Template]:
         yield from _find(node.get(steps[0]), steps[1:], found._replace(owner=owner, role=role))
 
 
-def _argo_pod_metadata(workflow: Json) -> list[Json]:
-    return [workflow["spec"].setdefault("podMetadata", {})]
+def _first_kubeflow_pod(template: Template, body: Json) -> Marks:
+    (specs,) = (value for key, value in body["spec"].items() if key.endswith("ReplicaSpecs"))
+    has_leader = not {"master", "chief"}.isdisjoint(map(str.lower, specs))
+    return {KUBEFLOW + "replica-type": template.role} | ({"RANK": ""} if has_leader else {})
 
 
-def _trainjob_jobset_metadata(trainjob: Json) -> list[Json]:
-    """A TrainJob's pods are described in its runtime, so the label goes by way of its JobSet."""
-    patches = trainjob["spec"].setdefault("runtimePatches", [])
-    ours = next((patch for patch in patches if patch.get("manager") == names.NAME_LABEL), None)
-    if ours is None:
-        patches.append(
-            ours := {"manager": names.NAME_LABEL, "trainingRuntimeSpec": {"template": {"metadata": {}}}}
-        )
-    # Before version 2.2 it was spec.labels. The API server prunes whichever of the two it does not know.
-    return [ours["trainingRuntimeSpec"]["template"]["metadata"], trainjob["spec"]]
+def _first_mpi_pod(template: Template, body: Json) -> Marks:
+    launcher_works = bool(body["spec"].get("runLauncherAsWorker"))
+    index = {"worker": str(int(launcher_works)), **({"launcher": "0"} if launcher_works else {})}
+    marks = {KUBEFLOW + "job-role": template.role}
+    return marks | ({KUBEFLOW + "replica-index": index[template.role]} if template.role in index else {})
+
+
+def _first_ray_pod(template: Template, _: Json) -> Marks:
+    role = template.role
+    return {"ray.io/node-type": role, "ray.io/group": role, "ray.io/worker-group-replica-index": "0"}
+
+
+def _never(_: object) -> bool:
+    return False
 
 
 @dataclass(frozen=True)
@@ -65,19 +73,49 @@ class Workload:
     kind: str
     group: str
     plural: str
-    run_label: str  # the pod label that shows the kind and holds the run's name
-    position: Callable[[ranks.Facts], ranks.Position]
+    run_label: str = ""  # The label that its pods have. Without one, being their owner is enough.
+    position: Callable[[ranks.Facts], ranks.Position] = ranks.of_owned_pod
     template_paths: tuple[str, ...] = ()
-    first_pod: Callable[[Template], Marks] = lambda _: {}  # the marks on a template's first pod, for previews
-    other_metadata: Callable[[Json], list[Json]] = lambda _: []  # where else labels for its pods are declared
-    recognises: Callable[[Marks], bool] = lambda _: True  # for kinds that share a run_label
-    container: str = ""  # what the kind calls its training container
-    stamps_run_name: bool = False  # its pods do not otherwise carry its name
-    can_relabel: bool = False  # a change to its templates neither fails nor restarts pods
+    first_pod: Callable[[Template, Json], Marks] = lambda *_: {}  # The marks on a template's first pod.
+    recognises: Callable[[Marks], bool] = lambda _: True  # For a pod whose owners are not known.
+    container: str = ""  # What the kind calls its training container.
+    adds_command: Callable[[Template], bool] = _never  # Whether its controller supplies a missing command.
+    is_training: bool = True  # Whether a policy with no podSelector covers all its pods.
+    is_a_run: bool = True  # Otherwise it only holds workloads, each of which is one.
 
     def templates(self, body: Json) -> list[Template]:
         return [found for path in self.template_paths for found in _find(body, path.split("."), Template({}))]
 
+    def among(self, owners: Sequence[Owner]) -> Owner | None:
+        return next((each for each in owners if (each.group, each.kind) == (self.group, self.kind)), None)
+
+
+def _kubeflow(kind: str, recognises: Callable[[Marks], bool] = _never) -> Workload:
+    framework = kind.lower().removesuffix("job")
+    field = {"xgboost": "xgb"}.get(framework, framework)
+    return Workload(
+        kind,
+        "kubeflow.org",
+        f"{framework}jobs",
+        KUBEFLOW + "job-name",
+        ranks.of_kubeflow_job,
+        (f"spec.{field}ReplicaSpecs.*.template",),
+        _first_kubeflow_pod,
+        recognises,
+        container={"tf": "tensorflow"}.get(framework, framework),
+    )
+
+
+def _ray(kind: str, run_label: str, cluster: str) -> Workload:
+    paths = (f"{cluster}.headGroupSpec.template", f"{cluster}.workerGroupSpecs.*.template")
+    plural = f"{kind.lower()}s"
+    return Workload(
+        kind, "ray.io", plural, run_label, ranks.of_ray, paths, _first_ray_pod, adds_command=lambda _: True
+    )
+
+
+APP_WRAPPER = Workload("AppWrapper", "workload.codeflare.dev", "appwrappers")
+_JOB_NAME = "batch.kubernetes.io/job-name"
 
 # The first match wins, so a kind comes before the kinds that it is built from.
 WORKLOADS = (
@@ -87,8 +125,7 @@ WORKLOADS = (
         "trainjobs",
         JOBSET + "jobset-name",
         ranks.of_jobset,
-        first_pod=lambda _: {TRAINJOB_STEP: "trainer", ranks.COMPLETION_INDEX: "0"},
-        other_metadata=_trainjob_jobset_metadata,
+        first_pod=lambda *_: {TRAINJOB_STEP: "trainer", ranks.COMPLETION_INDEX: "0"},
         recognises=lambda marks: TRAINJOB_STEP in marks,
         container="node",
     ),
@@ -99,12 +136,13 @@ WORKLOADS = (
         JOBSET + "jobset-name",
         ranks.of_jobset,
         ("spec.replicatedJobs.*.template.spec.template",),
-        lambda it: {
+        lambda it, _: {
             JOBSET + "replicatedjob-name": it.role,
             JOBSET + "job-global-index": str(it.position),
             ranks.COMPLETION_INDEX: "0",
         },
     ),
+    *map(_kubeflow, ("JAXJob", "TFJob", "XGBoostJob", "PaddleJob")),
     Workload(
         "MPIJob",
         "kubeflow.org",
@@ -112,36 +150,13 @@ WORKLOADS = (
         KUBEFLOW + "job-name",
         ranks.of_mpi_job,
         ("spec.mpiReplicaSpecs.*.template",),
-        lambda it: (
-            {KUBEFLOW + "job-role": it.role}
-            | ({KUBEFLOW + "replica-index": "0"} if it.role == "worker" else {})
-        ),
-        recognises=lambda marks: marks.get(KUBEFLOW + "job-role") in ("launcher", "worker"),
+        _first_mpi_pod,
+        lambda marks: marks.get(KUBEFLOW + "job-role") in ("launcher", "worker"),
+        adds_command=lambda it: it.role == "worker" and not it.body["spec"]["containers"][0].get("args"),
     ),
-    Workload(
-        "PyTorchJob",
-        "kubeflow.org",
-        "pytorchjobs",
-        KUBEFLOW + "job-name",
-        ranks.of_pytorch_job,
-        ("spec.pytorchReplicaSpecs.*.template",),
-        lambda it: {KUBEFLOW + "replica-type": it.role},
-        container="pytorch",
-    ),
-    Workload(
-        "RayJob",
-        "ray.io",
-        "rayjobs",
-        "ray.io/cluster",
-        ranks.of_ray,
-        ("spec.rayClusterSpec.headGroupSpec.template", "spec.rayClusterSpec.workerGroupSpecs.*.template"),
-        lambda it: {
-            "ray.io/node-type": it.role,
-            "ray.io/group": it.role,
-            "ray.io/worker-group-replica-index": "0",
-        },
-        stamps_run_name=True,
-    ),
+    _kubeflow("PyTorchJob", recognises=lambda _: True),
+    _ray("RayJob", "", "spec.rayClusterSpec"),  # Its submitter has no label of a cluster.
+    _ray("RayCluster", "ray.io/cluster", "spec"),
     Workload(
         "LeaderWorkerSet",
         "leaderworkerset.x-k8s.io",
@@ -149,7 +164,7 @@ WORKLOADS = (
         LWS + "name",
         ranks.of_leader_worker_set,
         ("spec.leaderWorkerTemplate.leaderTemplate", "spec.leaderWorkerTemplate.workerTemplate"),
-        lambda it: {LWS + "worker-index": "1" if it.role == "worker" else "0"},
+        lambda it, _: {LWS + "worker-index": "1" if it.role == "worker" else "0"},
     ),
     Workload(
         "Job",
@@ -158,26 +173,40 @@ WORKLOADS = (
         "volcano.sh/job-name",
         ranks.of_volcano,
         ("spec.tasks.*.template",),
-        lambda it: {"volcano.sh/task-spec": it.role},
+        lambda it, _: {"volcano.sh/task-spec": it.role or f"default{it.position}"},
+    ),
+    Workload("Workflow", "argoproj.io", "workflows", ARGO + "workflow", ranks.of_argo, container="main"),
+    Workload("Job", "batch", "jobs", _JOB_NAME, ranks.of_job, ("spec.template",)),
+    Workload(
+        "HyperPodPyTorchJob",
+        "sagemaker.amazonaws.com",
+        "hyperpodpytorchjobs",
+        template_paths=("spec.replicaSpecs.*.template",),
+        first_pod=lambda it, _: {ranks.POD_INDEX: "0"},
     ),
     Workload(
-        "Workflow",
-        "argoproj.io",
-        "workflows",
-        ARGO + "workflow",
-        ranks.of_argo,
-        other_metadata=_argo_pod_metadata,
-        container="main",
+        "StatefulSet",
+        "apps",
+        "statefulsets",
+        template_paths=("spec.template",),
+        first_pod=lambda *_: {ranks.POD_INDEX: "0"},
+        is_training=False,
     ),
-    Workload("Job", "batch", "jobs", "batch.kubernetes.io/job-name", ranks.of_job, ("spec.template",)),
-    Workload(  # each Job that it starts is a run
+    *(
+        Workload(kind, "apps", f"{kind.lower()}s", template_paths=("spec.template",), is_training=False)
+        for kind in ("Deployment", "ReplicaSet", "DaemonSet")
+    ),
+    APP_WRAPPER,
+    Workload(
         "CronJob",
         "batch",
         "cronjobs",
-        "batch.kubernetes.io/job-name",
-        ranks.of_job,
-        ("spec.jobTemplate.spec.template",),
-        can_relabel=True,
+        _JOB_NAME,
+        template_paths=("spec.jobTemplate.spec.template",),
+        is_a_run=False,
+    ),
+    Workload(
+        "CronWorkflow", "argoproj.io", "cronworkflows", ARGO + "workflow", container="main", is_a_run=False
     ),
 )
 
@@ -188,46 +217,76 @@ def workload_of(body: Json) -> Workload | None:
     return next((each for each in WORKLOADS if (each.group, each.kind) == (group, body.get("kind"))), None)
 
 
-def _marks(pod: Json, job: Json | None) -> Marks:
-    return pods.labels_of(job or {}) | pods.annotations_of(pod) | pods.labels_of(pod)
+def _marks(pod: Json, owners: Sequence[Owner]) -> Marks:
+    """A JobSet leaves some marks only on its Jobs."""
+    job = owners[0].labels if owners and owners[0].kind == "Job" else {}
+    return {**job, **pods.annotations_of(pod), **pods.labels_of(pod)}
 
 
-def workload_of_pod(pod: Json, job: Json | None = None) -> Workload | None:
-    labels, marks = pods.labels_of(pod), _marks(pod, job)
-    return next((each for each in WORKLOADS if each.run_label in labels and each.recognises(marks)), None)
+def workload_of_pod(pod: Json, owners: Sequence[Owner]) -> Workload | None:
+    labels, marks = pods.labels_of(pod), _marks(pod, owners)
+
+    def matches(workload: Workload) -> bool:
+        if not workload.run_label:
+            return bool(workload.among(owners))
+        return workload.run_label in labels and bool(workload.among(owners) or workload.recognises(marks))
+
+    return next((each for each in WORKLOADS if each.is_a_run and matches(each)), None)
+
+
+def submission(pod: Json, owners: Sequence[Owner]) -> Owner | None:
+    """The object whose creation began the pod's run, and which outlives its retries.
+
+    It is not simply the top owner, since a sweep or a schedule owns many runs.
+    """
+    workload = workload_of_pod(pod, owners)
+    return APP_WRAPPER.among(owners) or (workload and workload.among(owners)) or next(iter(owners), None)
 
 
 def is_helper(pod: Json) -> bool:
     """Whether a workload's controller made this pod for a chore of its own."""
-    labels, containers = pods.labels_of(pod), pod["spec"]["containers"]
+    labels = pods.labels_of(pod)
     return not pods.wants_accelerator(pod) and (
         labels.get(JOBSET + "replicatedjob-name") in ("dataset-initializer", "model-initializer")
         or labels.get("ray.io/node-type") == "redis-cleanup"
-        or containers[0]["name"] == "ray-job-submitter"
         or ARGO + "component" in labels
     )
 
 
-def default_container(pod: Json) -> Json:
+def trainers(pod: Json, owners: Sequence[Owner]) -> list[Json]:
+    """The containers that train. The first stands for the pod in status."""
     containers: list[Json] = pod["spec"]["containers"]
-    workload = workload_of_pod(pod)
-    return (
-        pods.named(containers, pods.annotations_of(pod).get("kubectl.kubernetes.io/default-container"))
-        or pods.named(containers, workload.container if workload else None)
-        or containers[0]
+    workload = workload_of_pod(pod, owners)
+    candidates = list(filter(pods.asks_for_accelerator, containers))
+    choices = (
+        pods.annotations_of(pod).get("kubectl.kubernetes.io/default-container"),
+        workload.container if workload else None,
     )
+    first = next(filter(None, (pods.named(candidates or containers, name) for name in choices)), None)
+    first = first or (candidates or containers)[0]
+    # A RayJob's driver prints through its submitter.
+    others = (each for each in containers if each in candidates or each["name"] == _RAY_SUBMITTER)
+    return [first, *(each for each in others if each is not first)]
 
 
-def locate(pod: Json, trainer: Json, job: Json | None) -> tuple[Identity, ranks.Position]:
-    metadata = pod["metadata"]
-    workload = workload_of_pod(pod, job)
-    facts = ranks.Facts(metadata.get("name", ""), _marks(pod, job), pods.literal_variables(trainer), job)
-    position = (workload.position if workload else ranks.of_pod)(facts)
+def locate(
+    pod: Json, trainer: Json, owners: Sequence[Owner], job: Json | None
+) -> tuple[Identity, ranks.Position]:
+    """The identity has no run id yet."""
+    metadata, marks = pod["metadata"], _marks(pod, owners)
+    workload = workload_of_pod(pod, owners)
+    kinds = frozenset(owner.kind for owner in owners)
+    facts = ranks.Facts(metadata.get("name", ""), marks, pods.literal_variables(trainer), job, kinds)
+    position = (workload.position if workload else ranks.of_owned_pod if owners else ranks.of_pod)(facts)
+    owner = workload.among(owners) if workload else next(iter(owners), None)
     own_name = metadata.get("generateName", "").rstrip("-") or facts.name
-    run_name = facts.marks.get(names.RUN_NAME_ANNOTATION) or (
-        facts.marks[workload.run_label] if workload else own_name
-    )
-    kind = workload.kind if workload else "Pod"
-    return Identity(
-        metadata["namespace"], run_name, position.rank, position.world_size, position.attempt, kind
-    ), position
+    name = owner.name if owner else marks[workload.run_label] if workload else own_name
+    kind = workload.kind if workload else owner.kind if owner else "Pod"
+    place = position.rank, position.world_size, position.attempt
+    return Identity(metadata["namespace"], chosen_name(pod, owners) or name, *place, kind), position
+
+
+def chosen_name(pod: Json, owners: Sequence[Owner]) -> str:
+    """The run's name, if a user gave it one. Such a run continues when it is submitted again."""
+    given = (pods.annotations_of(pod).get(names.RUN_NAME_ANNOTATION), *(owner.run_name for owner in owners))
+    return next(filter(None, given), "")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from runtelemetry import templates
-from runtelemetry.api.policy import ClusterTelemetryPolicy
+from runtelemetry.api.policy import Allow, ClusterTelemetryPolicy
 from runtelemetry.api.resource import Telemetry
 from runtelemetry.contract.admission import Notice
 from runtelemetry.policy import destinations
@@ -12,16 +12,32 @@ from runtelemetry.policy.destinations import Address
 _UNKNOWN = "\0"  # This stands for whatever a pod or a file's name may put in a URL, and equals nothing.
 
 
-def violations(spec: Telemetry, policy: ClusterTelemetryPolicy, namespace: str) -> list[Notice]:
-    """Each address in an effective spec that the policy does not allow."""
-    found = []
-    for address in _addresses(spec):
-        allowed = _allowed(address.allow_list, policy, namespace)
-        if allowed is not None and not _is_among(address, allowed, namespace):
-            remedy = f"use {' or '.join(allowed)}" if allowed else "remove it"
-            message = f"{address.field} is {address.value}, which policy {policy.name} does not allow"
-            found.append(Notice("NotAllowed", f"{message}; {remedy}", policy.name))
+def violations(spec: Telemetry, policy: ClusterTelemetryPolicy, namespace: str) -> dict[Notice, str]:
+    """Each address in an effective spec that the policy does not allow, with its destination's name."""
+    found = {}
+    for destination in destinations.in_use(spec):
+        for address in destination.addresses(spec):
+            allowed = _allowed(address.allow_list, policy, namespace)
+            if allowed is not None and not _is_among(address, allowed, namespace):
+                remedy = f"use {' or '.join(allowed)}" if allowed else "remove it"
+                message = f"{address.field} is {address.value}, which policy {policy.name} does not allow"
+                found[Notice("NotAllowed", f"{message}; {remedy}", policy.name)] = destination.name
     return found
+
+
+def disjoint_lists(one: ClusterTelemetryPolicy, other: ClusterTelemetryPolicy, namespace: str) -> list[str]:
+    """The lists, as users name them, in which two policies have entries and admit nothing in common."""
+
+    def admits_any(name: str, policy: ClusterTelemetryPolicy, entries: list[str]) -> bool:
+        allowed = _allowed(name, policy, namespace) or []
+        return any(_is_among(Address(name, "", entry), allowed, namespace) for entry in entries)
+
+    return [
+        field.alias or name
+        for name, field in Allow.model_fields.items()
+        if (ours := getattr(one.spec.allow, name)) and (theirs := getattr(other.spec.allow, name))
+        if not (admits_any(name, one, theirs) or admits_any(name, other, ours))
+    ]
 
 
 def has_allow_list(policy: ClusterTelemetryPolicy) -> bool:
@@ -40,7 +56,9 @@ def _allowed(name: str, policy: ClusterTelemetryPolicy, namespace: str) -> list[
     if name == "storage_urls" and listed:
         return [templates.render(url, {"namespace": namespace}) for url in listed]
     # A bucket's name means nothing if a tenant can choose the server that has it.
-    if name == "storage_endpoints" and listed is None and allow.storage_urls is not None:
+    # Nor may a policy that is older than a destination be opened up by it.
+    implied = {"storage_endpoints": allow.storage_urls is not None, "mlflow_servers": has_allow_list(policy)}
+    if listed is None and implied.get(name):
         return [each.value for each in _addresses(policy.spec.defaults) if each.allow_list == name]
     return listed
 

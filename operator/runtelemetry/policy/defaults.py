@@ -13,6 +13,13 @@ BUILT_IN: dict[str, Any] = {
     **{f"{each.name}.{path}": value for each in DESTINATIONS for path, value in each.defaults.items()},
     "console.level": "DEBUG",
     "console.progressInterval": "30s",
+    "console.metrics": True,
 }
 
-EXEMPT_CONTAINERS = ["istio-proxy", "linkerd-proxy", "gke-gcsfuse-sidecar", "vault-agent"]
+EXEMPT_CONTAINERS = [
+    "istio-proxy",
+    "linkerd-proxy",
+    "gke-gcsfuse-sidecar",
+    "gke-gcsfuse-metadata-prefetch",
+    "vault-agent",
+]

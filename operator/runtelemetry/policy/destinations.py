@@ -63,6 +63,11 @@ GOOGLE = Credentials(
 )
 
 
+MLFLOW = Credentials(
+    secret_keys=("MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD")
+)
+
+
 def _storage_addresses(spec: Telemetry) -> Iterator[Address]:
     assert spec.storage
     if spec.storage.url:
@@ -95,6 +100,12 @@ def _logging_addresses(spec: Telemetry) -> Iterator[Address]:
         yield Address("google_projects", "cloudLogging.project", spec.cloud_logging.project)
 
 
+def _mlflow_addresses(spec: Telemetry) -> Iterator[Address]:
+    assert spec.mlflow
+    if spec.mlflow.tracking_uri:
+        yield Address("mlflow_servers", "mlflow.trackingUri", spec.mlflow.tracking_uri)
+
+
 # The amounts of memory are measured peaks at the limits (100,000 files, 8 MiB images), with room to spare.
 DESTINATIONS = (
     Destination(
@@ -102,7 +113,7 @@ DESTINATIONS = (
         attribute="storage",
         sinks=("events", "artifacts", "console"),
         required_field="url",
-        defaults={"path": "{namespace}/{run_name}/rank-{rank}"},
+        defaults={"path": "{namespace}/{run_name}/{run_id}/rank-{rank}"},
         addresses=_storage_addresses,
         memory_mib=lambda storage: 32 if storage.url.startswith("gs://") else 0,
         credentials=(AWS, GOOGLE),
@@ -130,6 +141,19 @@ DESTINATIONS = (
         memory_mib=lambda _: 32,
         credentials=(GOOGLE,),
         rights_remedy="check the pod's Google credentials and its Logs Writer role",
+    ),
+    Destination(
+        name="mlflow",
+        attribute="mlflow",
+        sinks=("mlflow",),
+        required_field="trackingUri",
+        defaults={"experiment": "{namespace}"},
+        addresses=_mlflow_addresses,
+        memory_mib=lambda _: 32,
+        credentials=(MLFLOW,),
+        secret=lambda mlflow: mlflow.credentials_secret,
+        server=lambda mlflow: mlflow.tracking_uri,
+        rights_remedy="check mlflow.credentialsSecret, and that the server allows trackingUri's host",
     ),
 )
 

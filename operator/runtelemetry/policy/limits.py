@@ -45,6 +45,7 @@ CEILINGS = (
     Ceiling("minFlushInterval", "flushInterval", "min_flush_seconds", _longer_time, values.seconds),
     Ceiling("console.minLogInterval", "console.logInterval", "console_interval", _sparser, values.interval),
     Ceiling("console.linesPerSecond", "console.rateLimit.linesPerSecond", "console_lines_per_second"),
+    Ceiling("console.bytesPerSecond", "console.rateLimit.bytesPerSecond", "console_bytes_per_second"),
     Ceiling(
         "cloudLogging.entriesPerSecond",
         "cloudLogging.rateLimit.entriesPerSecond",
@@ -65,7 +66,7 @@ def limits_of(policy: ClusterTelemetryPolicy) -> dict[Ceiling, Any]:
 def limits_console(policy: ClusterTelemetryPolicy, container: str | None = None) -> bool:
     """Whether the policy limits the console: of the trainer, or else of the named other container."""
     console = policy.spec.limits.console
-    if not console or not (console.lines_per_second or console.min_log_interval):
+    if not console or not (console.lines_per_second or console.bytes_per_second or console.min_log_interval):
         return False
     return container not in (
         EXEMPT_CONTAINERS if console.exempt_containers is None else console.exempt_containers
@@ -73,10 +74,10 @@ def limits_console(policy: ClusterTelemetryPolicy, container: str | None = None)
 
 
 def live_limits(policies: Iterable[ClusterTelemetryPolicy]) -> LiveLimits:
-    """The strictest limits among the enforced ones of the policies that cover a pod."""
+    """The strictest limits among the policies that cover a pod, but for those in Audit mode."""
     stated: dict[Ceiling, list[Any]] = {}
     for policy in policies:
-        if policy.enforced:
+        if policy.applies:
             for ceiling, limit in limits_of(policy).items():
                 stated.setdefault(ceiling, []).append(limit)
     return LiveLimits(

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from runtelemetry.api import values
 from runtelemetry.api.policy import ClusterTelemetryPolicy
 from runtelemetry.api.resource import Telemetry
 from runtelemetry.contract.admission import Notice
@@ -16,6 +17,7 @@ from runtelemetry.policy.limits import limits_console, limits_of
 _ADDRESS_OF = {each.name: f"{each.name}.{each.required_field}" for each in destinations.DESTINATIONS}
 _DESTINATIONS = (*_ADDRESS_OF, "console")
 _TENANT = "RunTelemetry"
+_LEAST_LIMITS = {"cpu": "50m", "memory": "192Mi"}  # With less, the agent may deliver nothing.
 
 
 @dataclass(frozen=True)
@@ -55,15 +57,19 @@ class _Draft:
 
 def resolve(spec: Telemetry | None, policies: Iterable[ClusterTelemetryPolicy], namespace: str) -> Resolution:
     """Merge a tenant's spec with the policies that cover it. One in Audit mode only adds notices."""
-    ordered = sorted(policies, key=lambda policy: (-policy.spec.priority, policy.name))
-    resolution = _enforce(spec, [policy for policy in ordered if policy.enforced], namespace)
-    audited = [policy.name for policy in ordered if not policy.enforced]
+    ordered = by_priority(policies)
+    resolution = _apply(spec, [policy for policy in ordered if policy.applies], namespace)
+    audited = [policy.name for policy in ordered if not policy.applies]
     if not audited:
         return resolution
     as_if = _enforce(spec, ordered, namespace)
     findings = [*_defaults_taken(as_if, audited), *as_if.notices, *map(as_refusal, as_if.refusals)]
     audit = tuple(as_audit(finding) for finding in findings if finding.policy in audited)
     return replace(resolution, notices=resolution.notices + audit)
+
+
+def by_priority(policies: Iterable[ClusterTelemetryPolicy]) -> list[ClusterTelemetryPolicy]:
+    return sorted(policies, key=lambda policy: (-policy.spec.priority, policy.name))
 
 
 def no_destination(resource_name: str) -> Notice:
@@ -79,6 +85,48 @@ def as_audit(notice: Notice) -> Notice:
     return Notice(f"Audit{notice.reason}", f"in Enforce mode: {notice.message}", notice.policy)
 
 
+def as_waived(notice: Notice, outcome: str = "") -> Notice:
+    message = f"{notice.message}. Enforce refuses a new workload for this{outcome and f'; {outcome}'}"
+    return Notice(f"Waived{notice.reason}", message, notice.policy)
+
+
+def _apply(spec: Telemetry | None, policies: Sequence[ClusterTelemetryPolicy], namespace: str) -> Resolution:
+    """Under Warn, a destination that is not allowed gives way to the policies' own, or else to none."""
+    resolution = _enforce(spec, policies, namespace)
+    lenient = [policy for policy in policies if not policy.enforced]
+    names = {policy.name for policy in lenient}
+    if not (waived := [each for each in resolution.refusals if each.policy in names]):
+        return resolution
+
+    def forbidden() -> set[str]:
+        return {
+            name for each in lenient for name in allow.violations(resolution.spec, each, namespace).values()
+        }
+
+    replaced = forbidden()
+    stated = {key: value for key, value in (spec.as_json() if spec else {}).items() if key not in replaced}
+    stated.pop("selector", None)
+    if "storage" in replaced:
+        stated.pop("artifacts", None)
+    resolution = _enforce(Telemetry.model_validate(stated), policies, namespace)
+    off = {each.attribute: None for each in destinations.DESTINATIONS if each.name in forbidden()}
+    effective = resolution.spec.model_copy(update=off)
+    remaining = flatten(effective.as_json())
+    outcomes = (
+        f"{name} goes to {remaining[_ADDRESS_OF[name]]} instead"
+        if _ADDRESS_OF[name] in remaining
+        else f"{name} is off"
+        for name in sorted(replaced)
+    )
+    outcome = " and ".join(outcomes)
+    return Resolution(
+        effective,
+        {path: origin for path, origin in resolution.origins.items() if path in remaining},
+        (*resolution.notices, *(as_waived(each, outcome * (each.reason == "NotAllowed")) for each in waived)),
+        tuple(each for each in resolution.refusals if each.policy not in names),
+    )
+
+
 def _enforce(
     spec: Telemetry | None, policies: Sequence[ClusterTelemetryPolicy], namespace: str
 ) -> Resolution:
@@ -90,6 +138,7 @@ def _enforce(
     _inherit_console(draft)
     for policy in policies:
         _require(draft, policy)
+        _keep_agent_fed(draft, policy)
     _drop_unusable(draft)
     _fill_in(draft)
     _clamp(draft, policies)
@@ -129,6 +178,20 @@ def _require(draft: _Draft, policy: ClusterTelemetryPolicy) -> None:
             draft.set(switch, True, f"limit of policy {policy.name}")
 
 
+def _keep_agent_fed(draft: _Draft, policy: ClusterTelemetryPolicy) -> None:
+    """A limit that starves the agent would be a way to turn off what is required."""
+    for resource, least in _LEAST_LIMITS.items() if policy.spec.require else ():
+        resources = draft.values.get("agent.resources", {})
+        limit = resources.get("limits", {}).get(resource, 0)
+        if 0 < values.quantity(limit) < values.quantity(least):
+            raised = resources | {"limits": resources["limits"] | {resource: least}}
+            draft.set("agent.resources", raised, f"limit of policy {policy.name}")
+            message = (
+                f"agent.resources.limits.{resource} is {limit}; policy {policy.name} raises it to {least}"
+            )
+            draft.notices.append(Notice("Clamped", message, policy.name))
+
+
 def _drop_unusable(draft: _Draft) -> None:
     # A console that is turned off stays in the spec, to say that it wants no relay at all.
     for destination, address in _ADDRESS_OF.items():
@@ -157,7 +220,7 @@ def _fill_in(draft: _Draft) -> None:
 
 
 def _clamp(draft: _Draft, policies: Sequence[ClusterTelemetryPolicy]) -> None:
-    asked = dict(draft.values)
+    asked, origins = dict(draft.values), dict(draft.origins)
     deciders: dict[str, str] = {}
     for policy in policies:
         for ceiling, limit in limits_of(policy).items():
@@ -168,14 +231,15 @@ def _clamp(draft: _Draft, policies: Sequence[ClusterTelemetryPolicy]) -> None:
                 deciders[path] = policy.name
     for path, name in deciders.items():
         message = f"{path} is {asked.get(path, 'not set')}; policy {name} limits it to {draft.values[path]}"
-        draft.notices.append(Notice("Clamped", message, name))
+        is_tenants = origins.get(path, "").endswith(_TENANT)
+        draft.notices.append(Notice("Clamped" if is_tenants else "Capped", message, name))
 
 
 def _defaults_taken(resolution: Resolution, policy_names: list[str]) -> Iterable[Notice]:
-    values = flatten(resolution.spec.as_json())
+    effective = flatten(resolution.spec.as_json())
     for name in policy_names:
         taken = [
-            f"{path} to {values[path]}"
+            f"{path} to {effective[path]}"
             for path, origin in resolution.origins.items()
             if origin == f"default of policy {name}" and not path.endswith(".enabled")
         ]

@@ -1,12 +1,14 @@
 """What someone hears on applying one of our two resources."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from runtelemetry.api.policy import ClusterTelemetryPolicy
-from runtelemetry.api.resource import RunTelemetry
+from runtelemetry.api.resource import RunTelemetry, Telemetry
 from runtelemetry.contract.admission import Notice
-from runtelemetry.policy import allow, merge, scope
+from runtelemetry.policy import allow, destinations, merge, scope
+
+_ANY_NAMESPACE = "NAMESPACE"
 
 
 class Findings(NamedTuple):
@@ -33,11 +35,47 @@ def review_resource(
     return Findings(notices, certain.refusals)
 
 
-def review_policy(policy: ClusterTelemetryPolicy) -> Findings:
+def review_policy(
+    policy: ClusterTelemetryPolicy, policies: Sequence[ClusterTelemetryPolicy] = ()
+) -> Findings:
     """A policy whose defaults break its own allow-lists would refuse every pod that relies on them."""
-    any_namespace = "NAMESPACE"
-    defaults = merge.resolve(policy.spec.defaults, (), any_namespace).spec
-    broken = allow.violations(defaults, policy, any_namespace)
-    return Findings(
-        refusals=[Notice(each.reason, f"in spec.defaults, {each.message}", each.policy) for each in broken]
+    broken = allow.violations(_defaults(policy), policy, _ANY_NAMESPACE)
+    refusals = [Notice(each.reason, f"in spec.defaults, {each.message}", each.policy) for each in broken]
+    return Findings(list(contradictions(policy, policies)), refusals)
+
+
+def contradictions(
+    policy: ClusterTelemetryPolicy, policies: Sequence[ClusterTelemetryPolicy]
+) -> Iterator[Notice]:
+    """Why this policy, alone or beside another, would refuse pods whose owners did nothing wrong."""
+    others = [each for each in policies if each.name != policy.name and _may_overlap(each, policy)]
+    for other in others:
+        for name in allow.disjoint_lists(policy, other, _ANY_NAMESPACE):
+            message = (
+                f"allow.{name} shares nothing with that of policy {other.name}, so a pod that both cover can"
+                " use no such destination; add a common entry, or narrow a selector"
+            )
+            yield Notice("Contradiction", message, policy.name)
+        for giver, judge in ((policy, other), (other, policy)):
+            for each in allow.violations(_defaults(giver), judge, _ANY_NAMESPACE):
+                message = f"in the defaults of policy {giver.name}, {each.message}"
+                yield Notice("Contradiction", message, policy.name)
+    supplied = {each.name for one in (policy, *others) for each in destinations.in_use(_defaults(one))}
+    for name in sorted(set(policy.spec.require) - supplied):
+        message = (
+            f"{name} is required and no policy has a default for it, so Enforce refuses every job without a"
+            f" RunTelemetry that sets it; add spec.defaults.{name}"
+        )
+        yield Notice("NoDefault", message, policy.name)
+
+
+def _defaults(policy: ClusterTelemetryPolicy) -> Telemetry:
+    return merge.resolve(policy.spec.defaults, (), _ANY_NAMESPACE).spec
+
+
+def _may_overlap(one: ClusterTelemetryPolicy, other: ClusterTelemetryPolicy) -> bool:
+    ours, theirs = one.spec, other.spec
+    return not (
+        ours.namespace_selector.excludes(theirs.namespace_selector)
+        or ours.pod_selector.excludes(theirs.pod_selector)
     )

@@ -1,5 +1,6 @@
 """From a spec as people write it to the plain numbers that the agent and the relay work with."""
 
+from runtelemetry import templates
 from runtelemetry.api import resource, values
 from runtelemetry.api.resource import Telemetry
 from runtelemetry.contract import settings
@@ -16,14 +17,30 @@ def from_effective(spec: Telemetry, identity: Identity) -> Settings:
     """`spec` comes from `resolve`, which has filled in every default."""
     return Settings(
         identity=identity,
-        paths=tuple(dict.fromkeys(path.rstrip("/") for path in spec.paths or ())),
+        paths=templates.watched_paths(spec.paths or (), identity),
         exclude=tuple(spec.exclude or ()),
         flush_seconds=values.seconds(spec.flush_interval or ""),
         storage=_storage(spec.storage, spec.artifacts or []) if spec.storage else None,
         vertex=_vertex(spec.vertex) if spec.vertex else None,
         cloud_logging=_cloud_logging(spec.cloud_logging) if spec.cloud_logging else None,
         console=_console(spec),
+        mlflow=_mlflow(spec.mlflow) if spec.mlflow else None,
+        health=_health(spec.health or resource.Health()),
     )
+
+
+def _mlflow(mlflow: resource.Mlflow) -> settings.Mlflow:
+    uri = (mlflow.tracking_uri or "").rstrip("/")
+    return settings.Mlflow(uri, mlflow.experiment or "", values.interval(mlflow.log_interval))
+
+
+def _health(health: resource.Health) -> settings.Health:
+    stall_seconds = values.seconds(health.stall_after) if health.stall_after else None
+    return settings.Health(health.enabled is not False, stall_seconds)
+
+
+def _bytes(amount: int | str | None) -> int | None:
+    return int(values.quantity(amount)) if amount else None
 
 
 def _storage(storage: resource.Storage, rules: list[resource.ArtifactRule]) -> settings.Storage:
@@ -62,7 +79,7 @@ def _cloud_logging(logging: resource.CloudLogging) -> settings.CloudLogging:
         project=logging.project or "",
         log_name=logging.log_name or "",
         entries_per_second=limit.entries_per_second,
-        bytes_per_second=int(values.quantity(limit.bytes_per_second)) if limit.bytes_per_second else None,
+        bytes_per_second=_bytes(limit.bytes_per_second),
         interval=values.interval(logging.log_interval),
     )
 
@@ -74,11 +91,13 @@ def _console(spec: Telemetry) -> settings.Console | None:
         return settings.Console() if spec.cloud_logging else None
     if console.enabled is False:
         return None
-    progress = console.progress_interval or ""
+    progress, limit = console.progress_interval or "", console.rate_limit or resource.ConsoleRateLimit()
     return settings.Console(
         interval=values.interval(console.log_interval),
         level=(console.level or "").upper(),
         progress_seconds=None if progress.lower() == "never" else values.seconds(progress),
-        lines_per_second=(console.rate_limit or resource.ConsoleRateLimit()).lines_per_second,
+        lines_per_second=limit.lines_per_second,
+        bytes_per_second=_bytes(limit.bytes_per_second),
+        metrics=console.metrics is not False,
         step_pattern=console.step_pattern or "",
     )

@@ -68,6 +68,9 @@ class Store(Protocol):
         The objects of one folder come in the order of their keys. SeaweedFS puts `a/b` before `a-2/b`.
         """
 
+    def folders(self, folder: str = "") -> Iterator[str]:
+        """The names of the folders right below `folder`, which is empty or ends in a slash."""
+
     def delete(self, key: str) -> None:
         """Remove an object, if it is there."""
 

@@ -95,6 +95,11 @@ class FolderStore:
             keys = sorted(self._keys("".join(prefix.rpartition("/")[:2]), prefix))
             return iter([self._stored(key, NO_METADATA) for key in keys])
 
+    def folders(self, folder: str = "") -> Iterator[str]:
+        with _translated(), suppress(FileNotFoundError, NotADirectoryError):
+            return iter(sorted(each.name for each in self._path(folder).iterdir() if each.is_dir()))
+        return iter(())
+
     def delete(self, key: str) -> None:
         with self._locked():
             self._path(key).unlink(missing_ok=True)

@@ -122,6 +122,14 @@ class GcsStore:
             for blob in self._bucket.list_blobs(prefix=self._prefix + prefix, fields=fields, **_BRIEFLY):
                 yield Stored(blob.name.removeprefix(self._prefix), blob.size, str(blob.generation))
 
+    def folders(self, folder: str = "") -> Iterator[str]:
+        prefix, fields = self._prefix + folder, "prefixes,nextPageToken"
+        with self._translated(folder):
+            for page in self._bucket.list_blobs(
+                prefix=prefix, delimiter="/", fields=fields, **_BRIEFLY
+            ).pages:
+                yield from (each.removeprefix(prefix).rstrip("/") for each in page.prefixes)
+
     def delete(self, key: str) -> None:
         with suppress(MissingError), self._translated(key):
             self._bucket.delete_blob(self._prefix + key, **_BRIEFLY)

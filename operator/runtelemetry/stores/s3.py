@@ -140,6 +140,10 @@ class S3Store:
         for key, entry in self._bucket.listing("list_objects_v2", "Contents", prefix):
             yield Stored(key, entry["Size"], entry["ETag"])
 
+    def folders(self, folder: str = "") -> Iterator[str]:
+        for key, _ in self._bucket.listing("list_objects_v2", "CommonPrefixes", folder, Delimiter="/"):
+            yield key.removeprefix(folder).rstrip("/")
+
     def delete(self, key: str) -> None:
         with suppress(MissingError):
             self._bucket.call("delete_object", key)

@@ -70,18 +70,20 @@ class Bucket:
 
         return self._request(key, send)
 
-    def listing(self, operation: str, field: str, prefix: str, **limit: int) -> Iterator[tuple[str, Reply]]:
+    def listing(
+        self, operation: str, field: str, prefix: str, **options: object
+    ) -> Iterator[tuple[str, Reply]]:
         """Each entry of a paged listing, with its key."""
 
         def begin(client: Client) -> tuple[Reply | None, Iterator[Reply]]:
             paginator = client.sdk.get_paginator(operation)
-            pages = iter(paginator.paginate(Bucket=self.name, Prefix=self.prefix + prefix, **limit))
+            pages = iter(paginator.paginate(Bucket=self.name, Prefix=self.prefix + prefix, **options))
             return next(pages), pages
 
         page, later_pages = self._request(prefix, begin)
         while page is not None:
             for entry in page.get(field, ()):
-                yield entry["Key"].removeprefix(self.prefix), entry
+                yield (entry.get("Key") or entry["Prefix"]).removeprefix(self.prefix), entry
             with self._translated(prefix):
                 page = next(later_pages, None)
 

@@ -16,6 +16,7 @@ from aiohttp.typedefs import Handler, Middleware
 from runtelemetry import kube, logs, serving
 from runtelemetry.contract import names
 from runtelemetry.contract.settings import Controller
+from runtelemetry.injection.owners import as_owner
 from runtelemetry.injection.sidecar import Installation
 from runtelemetry.webhook.hooks import Hooks
 from runtelemetry.webhook.reads import Cluster
@@ -38,6 +39,7 @@ def installation_from(environment: Mapping[str, str]) -> Installation:
         image=environment["RUNTELEMETRY_IMAGE"],
         pull_policy=environment.get("RUNTELEMETRY_IMAGE_PULL_POLICY") or "IfNotPresent",
         pull_secrets=listed("RUNTELEMETRY_IMAGE_PULL_SECRETS"),
+        owner_kinds=listed("RUNTELEMETRY_OWNER_KINDS"),
         architectures=listed("RUNTELEMETRY_IMAGE_ARCHITECTURES"),
         environment={name: environment[name] for name in endpoints if environment.get(name)}
         | json.loads(environment.get("RUNTELEMETRY_AGENT_ENV") or "{}"),
@@ -58,11 +60,18 @@ class _Readiness:
         while True:
             try:
                 await self._api.request("GET", kube.POLICIES_PATH, params={"limit": 1})
-                self.installation = replace(self.installation, controller=await self._find_controller())
+                controller, since = await self._find_controller(), await self._run_ids_since()
+                self.installation = replace(self.installation, controller=controller, run_ids_since=since)
                 self.ready = True
             except (kube.ApiError, aiohttp.ClientError, OSError) as error:
                 log.warning("cannot read the cluster: %r", error)
             await asyncio.sleep(_REFRESH_SECONDS if self.ready else 1)
+
+    async def _run_ids_since(self) -> float:
+        """Run ids came with the kind TrainingRun, so its definition is as old as they are."""
+        path = f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{names.RUNS}.{names.GROUP}"
+        definition = await self._api.get(path, metadata_only=True)
+        return (as_owner(definition).created_at or 0) if definition else 0
 
     async def _find_controller(self) -> Controller | None:
         name, namespace = (
@@ -103,7 +112,7 @@ async def _serve(port: int, metrics_port: int, cert_dir: Path) -> None:
         app = web.Application(client_max_size=_MAX_REVIEW_BYTES, middlewares=[_hang_up_after(stop)])
         for path, hook in {
             "mutate/pods": hooks.mutate_pod,
-            "mutate/workloads": hooks.mutate_workload,
+            "validate/workloads": hooks.validate_workload,
             "validate/pods": hooks.validate_pod,
             "validate/resources": hooks.validate_resource,
         }.items():

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import time
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import TypeVar, cast
 from urllib.parse import quote
@@ -11,19 +12,22 @@ from urllib.parse import quote
 import msgspec
 
 from runtelemetry import kube
-from runtelemetry.api.base import InvalidResourceError, Resource
+from runtelemetry.api.base import InvalidResourceError, Resource, spec_changed_at
 from runtelemetry.api.policy import ClusterTelemetryPolicy
 from runtelemetry.api.resource import RunTelemetry
 from runtelemetry.contract.admission import Pause, pauses_in
 from runtelemetry.injection import pods
 from runtelemetry.injection.amounts import Constraints
-from runtelemetry.injection.decision import View
+from runtelemetry.injection.decision import View, asked_for
+from runtelemetry.injection.owners import Owner
 from runtelemetry.kube import Json
+from runtelemetry.lineage import Lineage
 
 log = logging.getLogger(__name__)
 
 R = TypeVar("R", bound=Resource)
 
+_OWNERS_FRESH_SECONDS = 2  # A label that is added to a workload is seen after this long at most.
 _PAUSES_FRESH_SECONDS = 0.5  # Pauses are rare, so a burst of pods shares one read of them.
 
 
@@ -56,19 +60,27 @@ class SharedReads:
 class Cluster:
     def __init__(self, api: kube.Api) -> None:
         self._reads = SharedReads(api)
+        self._lineage = Lineage(api, _OWNERS_FRESH_SECONDS)
         self._pauses: dict[str, Pause] = {}
         self._pauses_read_at = -math.inf
 
-    async def view(self, namespace: str, resource_name: str | None) -> View:
-        """With a name, only that resource is read: a label rules out every selector."""
+    async def owners(self, body: Json, namespace: str) -> list[Owner]:
+        return await self._lineage.owners_of(body, namespace)
+
+    async def view(self, pod: Json, owners: Sequence[Owner]) -> View:
+        """A label rules out every selector, so only the resource that it names is read."""
+        namespace = pod["metadata"]["namespace"]
         resources, (policies, labels) = await asyncio.gather(
-            self._resources(namespace, resource_name), self.policies(namespace)
+            self._resources(namespace, asked_for(pod, owners)), self.policies(namespace)
         )
-        return View(resources, policies, labels)
+        return View(resources, policies, labels, owners)
+
+    async def all_policies(self) -> list[ClusterTelemetryPolicy]:
+        return _valid(ClusterTelemetryPolicy, await self._items(kube.POLICIES_PATH))
 
     async def policies(self, namespace: str) -> tuple[list[ClusterTelemetryPolicy], dict[str, str]]:
         """All policies, and the namespace's labels if any of them looks at those."""
-        policies = _valid(ClusterTelemetryPolicy, await self._items(kube.POLICIES_PATH))
+        policies = await self.all_policies()
         if all(policy.spec.namespace_selector.empty for policy in policies):
             return policies, {}
         return policies, pods.labels_of(await self._reads.get(f"/api/v1/namespaces/{namespace}") or {})
@@ -105,7 +117,14 @@ class Cluster:
 
 def _valid(model: type[R], bodies: list[Json]) -> list[R]:
     essentials = (
-        {"metadata": {"name": body["metadata"]["name"]}, "spec": body.get("spec", {})} for body in bodies
+        {
+            "metadata": {
+                "name": body["metadata"]["name"],
+                "specChangedAt": spec_changed_at(body["metadata"]),
+            },
+            "spec": body.get("spec", {}),
+        }
+        for body in bodies
     )
     parsed = (_parse(model, msgspec.json.encode(essential)) for essential in essentials)
     return [cast(R, resource) for resource in parsed if resource]

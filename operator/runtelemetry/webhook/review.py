@@ -76,7 +76,8 @@ async def _review(name: str, hook: Hook, request: Request) -> Json:
 
 def _response(request: Request, answer: Answer) -> Json:
     # A warning travels in an HTTP header, which cannot hold a line break.
-    warnings = dict.fromkeys("RunTelemetry: " + " ".join(notice.message.split()) for notice in answer.notices)
+    messages = (notice.message for notice in answer.notices if notice.concerns_tenant)
+    warnings = dict.fromkeys("RunTelemetry: " + " ".join(message.split()) for message in messages)
     response: Json = {"uid": request.uid, "allowed": not answer.refusals, "warnings": list(warnings)}
     if answer.refusals:
         response["status"] = {

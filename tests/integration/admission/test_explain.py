@@ -11,8 +11,6 @@ from dev.webhook import IMAGE
 from runtelemetry.api import manifests
 from runtelemetry.cli.app import app
 from runtelemetry.injection import parts, pods, preview
-from runtelemetry.injection.parents import label_templates
-from runtelemetry.injection.workloads import workload_of
 from testkit.manifests import job
 
 FOLDERS = sorted({path.parent for path in (REPOSITORY / "examples").rglob("*.yaml")})
@@ -64,12 +62,7 @@ def test_explain_matches_a_server_side_dry_run(new_tenant, folder):
     explained = json.loads(CliRunner().invoke(app, arguments, input=json.dumps(bodies)).stdout)
 
     tenant.apply(*(body for body in bodies if body["kind"] in ("RunTelemetry", "ClusterTelemetryPolicy")))
-    firsts = [
-        first
-        for body in bodies
-        if (workload := workload_of(body))
-        for first in preview.first_pods(label_templates(workload, body)[0], tenant.namespace)
-    ]
+    firsts = [first for body in bodies for first in preview.first_pods(body, tenant.namespace)]
     assert len(firsts) == len(explained) > 0
     for number, (first, entry) in enumerate(zip(firsts, explained, strict=True)):
         if first.job:

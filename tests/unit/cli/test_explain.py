@@ -35,7 +35,7 @@ def test_a_refusal_exits_1_with_or_without_a_workload():
 def test_a_folder_is_explained_as_text():
     result = CliRunner().invoke(app, ["explain", "-f", str(REPOSITORY / "examples/policy")])
     assert "Job/resnet in vision: injected" in result.stdout
-    assert "s3://company-telemetry/vision/resnet/rank-0" in result.stdout
+    assert "s3://company-telemetry/vision/resnet/RUN_ID/rank-0" in result.stdout
 
 
 def test_a_malformed_workload_is_named():

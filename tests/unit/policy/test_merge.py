@@ -115,7 +115,7 @@ def test_audit_changes_and_refuses_nothing_and_says_what_enforce_would_do():
     assert (result.spec, result.refusals) == (merged(spec).spec, ())
     assert [notice.reason for notice in result.notices] == [
         "AuditDefaulted",
-        "AuditClamped",
+        "AuditCapped",
         "AuditNotAllowed",
     ]
 

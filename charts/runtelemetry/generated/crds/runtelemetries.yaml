@@ -61,7 +61,8 @@ spec:
                 x-kubernetes-validations:
                 - message: 'must be a Kubernetes name: a-z, 0-9, ''-'' and ''.'''
                   rule: self.matches(r'^([a-z0-9]([a-z0-9.-]*[a-z0-9])?)$')
-                description: The training container. Without it, the pod's default container, else its first.
+                description: The training container. Without it, those that ask for an accelerator, else the pod's
+                  default container, else its first.
               paths:
                 items:
                   maxLength: 512
@@ -72,7 +73,8 @@ spec:
                 maxItems: 16
                 minItems: 1
                 type: array
-                description: The folders to watch. The first is exported as RUNTELEMETRY_DIR.
+                description: The folders to watch. The first is exported as RUNTELEMETRY_DIR. They may hold {namespace},
+                  {run_name} and {run_id}.
               exclude:
                 items:
                   maxLength: 512
@@ -309,6 +311,42 @@ spec:
                     description: Limits on each pod.
                 type: object
                 description: Google Cloud Logging.
+              mlflow:
+                properties:
+                  enabled:
+                    type: boolean
+                    description: false turns this destination off, also where a policy's defaults supply it.
+                  logInterval:
+                    maxLength: 64
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: 'must be a number of steps such as 100, a time such as 30s, or both: 100 and 30s'
+                      rule: 'type(self) == int ? self > 0 : self.matches(r''^([1-9][0-9]{0,11}|([1-9][0-9]{0,11}
+                        and )?([0-9]{1,6}([.][0-9]+)?(ms|s|m|h))+)$'')'
+                    description: Overrides spec.logInterval for this destination.
+                  trackingUri:
+                    maxLength: 256
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be like https://host:port, with no credentials in it; those go in credentialsSecret
+                      rule: self.matches(r'^(https?://[^/@?#\s]+(/[^?#\s]*)?)$')
+                    description: The tracking server, such as http://mlflow.tools.svc.cluster.local:5000.
+                  experiment:
+                    maxLength: 512
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be one line of text; leave the field out to get its default
+                      rule: self.matches(r'^([^\n]+)$')
+                    description: The experiment's name. It is created if it does not exist.
+                  credentialsSecret:
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be a Kubernetes name: a-z, 0-9, ''-'' and ''.'''
+                      rule: self.matches(r'^([a-z0-9]([a-z0-9.-]*[a-z0-9])?)$')
+                    description: A Secret with MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD.
+                type: object
+                description: An MLflow tracking server.
               console:
                 properties:
                   enabled:
@@ -343,18 +381,74 @@ spec:
                     x-kubernetes-validations:
                     - message: must be one line of text; leave the field out to get its default
                       rule: self.matches(r'^([^\n]+)$')
-                    description: A regular expression for step lines that the relay does not know. Its first group
-                      is the step.
+                    description: A regular expression for step lines that the relay does not know. The group named
+                      step, or else the first, is the step. Each other named group becomes a curve.
+                  metrics:
+                    type: boolean
+                    description: Whether step lines become curves, in the run folder console.
+                  entrypoints:
+                    items:
+                      properties:
+                        image:
+                          description: The images that have it. * matches any text, as in registry.example/team/*.
+                          maxLength: 512
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be one line of text; leave the field out to get its default
+                            rule: self.matches(r'^([^\n]+)$')
+                        command:
+                          description: Their ENTRYPOINT.
+                          items:
+                            type: string
+                          maxItems: 32
+                          minItems: 1
+                          type: array
+                        args:
+                          items:
+                            type: string
+                          maxItems: 32
+                          type: array
+                          description: Their CMD, for a container that has no args either.
+                      required:
+                      - image
+                      - command
+                      type: object
+                    maxItems: 64
+                    type: array
+                    description: What images run, so that a container with no command can have a relay. The first
+                      match applies, and a policy's entries follow a RunTelemetry's.
                   rateLimit:
                     properties:
                       linesPerSecond:
                         minimum: 1
                         type: integer
                         description: The most ordinary lines shown. Warnings and errors have a budget of their own.
+                      bytesPerSecond:
+                        maxLength: 64
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: must be a number of bytes such as 256Ki or 10Mi
+                          rule: 'type(self) == int ? self > 0 : self.matches(r''^([1-9][0-9]{0,11}([KMG]i|[kMG])?)$'')'
+                        description: The most bytes shown, such as 64Ki. A line that runs past it is cut.
                     type: object
                     description: Limits on each container.
                 type: object
                 description: What reaches the container's log.
+              health:
+                properties:
+                  enabled:
+                    type: boolean
+                    description: false turns off the verdicts Stalled, NonFinite and Slowed.
+                  stallAfter:
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a time with its unit, such as 5m
+                      rule: self.matches(r'^(([0-9]{1,6}([.][0-9]+)?(ms|s|m|h))+)$')
+                    description: How long steps may stop before the run is Stalled. By default it is learned from
+                      the run.
+                type: object
+                description: How the run's health is judged.
               agent:
                 properties:
                   resources:
@@ -458,7 +552,7 @@ spec:
                   description: One aspect of health.
                   properties:
                     type:
-                      description: Ready, Reconciling, Stalled, Injected, Delivering or VertexReady.
+                      description: What it is about, such as Ready, Injected or Delivering.
                       type: string
                     status:
                       description: Whether the condition holds.
@@ -588,10 +682,13 @@ spec:
               runs:
                 description: Runs under way, then those that ended most recently.
                 items:
-                  description: All the pods, past and present, that share a run name.
+                  description: All the pods, past and present, of one submission. Its TrainingRun has more.
                   properties:
                     name:
                       description: The run's name.
+                      type: string
+                    id:
+                      description: Tells apart the submissions of one name. Empty if a user chose the name.
                       type: string
                     namespace:
                       description: The namespace of its pods.
@@ -600,17 +697,8 @@ spec:
                       default: Pod
                       description: The kind of workload.
                       type: string
-                    state:
-                      description: The state of delivery, which is not that of the training.
-                      enum:
-                      - Pending
-                      - Running
-                      - Degraded
-                      - Complete
-                      - Incomplete
-                      type: string
                     message:
-                      description: What is wrong, and what to do next.
+                      description: What is wrong with delivery, and what to do next.
                       type: string
                     location:
                       description: The folder that holds the data of all ranks.
@@ -793,40 +881,6 @@ spec:
                         - name
                         type: object
                       type: array
-                    firstFailure:
-                      description: The trainer that failed first.
-                      properties:
-                        rank:
-                          description: The pod's rank.
-                          type: string
-                        pod:
-                          description: The pod's name.
-                          type: string
-                        attempt:
-                          description: The pod's attempt.
-                          type: integer
-                        container:
-                          description: The trainer's container.
-                          type: string
-                        exitCode:
-                          description: The trainer's exit code.
-                          type: integer
-                        reason:
-                          description: The kubelet's word for it, such as OOMKilled.
-                          type: string
-                        at:
-                          description: When it exited.
-                          format: date-time
-                          type: string
-                        consoleArchive:
-                          description: Where its console output is stored.
-                          type: string
-                      required:
-                      - rank
-                      - pod
-                      - exitCode
-                      - at
-                      type: object
                     notes:
                       description: What the agents remark about the run.
                       items:
@@ -986,13 +1040,104 @@ spec:
                             - name
                             type: object
                           type: array
+                        usage:
+                          description: What they cost.
+                          properties:
+                            requests:
+                              description: Requests to the object store.
+                              type: integer
+                            printedBytes:
+                              description: What the containers under a relay printed.
+                              type: integer
+                            shownBytes:
+                              description: Of those bytes, the ones that reached the containers' logs.
+                              type: integer
+                          type: object
+                      type: object
+                    health:
+                      enum:
+                      - Starting
+                      - Healthy
+                      - Stalled
+                      - NonFinite
+                      - Slowed
+                      type: string
+                      description: Absent unless the run is under way and has steps.
+                    state:
+                      description: The state of delivery, which is not that of the training.
+                      enum:
+                      - Pending
+                      - Running
+                      - Degraded
+                      - Complete
+                      - Incomplete
+                      type: string
+                    trainingState:
+                      enum:
+                      - Pending
+                      - Running
+                      - Succeeded
+                      - Failed
+                      - Stopped
+                      - Ended
+                      type: string
+                      description: The state of the training.
+                    firstFailure:
+                      description: The trainer that failed first.
+                      properties:
+                        rank:
+                          description: The pod's rank.
+                          type: string
+                        pod:
+                          description: The pod's name.
+                          type: string
+                        attempt:
+                          description: The pod's attempt.
+                          type: integer
+                        container:
+                          description: The trainer's container.
+                          type: string
+                        exitCode:
+                          type: integer
+                          description: The trainer's exit code. A suspect may have none.
+                        reason:
+                          description: The kubelet's word for it, such as OOMKilled.
+                          type: string
+                        at:
+                          description: When it exited.
+                          format: date-time
+                          type: string
+                        consoleArchive:
+                          description: Where its console output is stored.
+                          type: string
+                        node:
+                          description: The pod's node.
+                          type: string
+                        class:
+                          description: The class of the failure, such as GpuMemory or Hang.
+                          type: string
+                        line:
+                          description: The error's own line.
+                          type: string
+                        suspect:
+                          description: Whether the rank was only inferred from other ranks' errors.
+                          type: boolean
+                        context:
+                          description: The traceback around that line.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - rank
+                      - pod
+                      - at
                       type: object
                   required:
                   - name
                   - namespace
-                  - state
                   - startedAt
                   - lastPodCreatedAt
+                  - state
                   type: object
                 type: array
               omittedRuns:

@@ -1,5 +1,6 @@
 """All that a sink is given, and all that is asked of it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -58,6 +59,8 @@ class Context:
     reply: Callable[[], Reply]  # The controller's latest word, or the defaults until there is one.
     store: Callable[[], Store]  # The pod's one store, which is opened at the first call.
     give_way: Callable[[], object]  # Bulk senders call this often. It waits briefly for event data to leave.
+    # How far a container's spool has been read for vital signs. Only what lies before that may be freed.
+    console_read_to: Callable[[str], float] = lambda _: math.inf
 
     @property
     def clock(self) -> Clock:

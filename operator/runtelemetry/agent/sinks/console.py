@@ -74,7 +74,7 @@ class ConsoleArchive(BucketSink):
     def _free(self, container: str) -> None:
         entry, file = self.context.queue.entry(container), self._spools.get(container)
         if entry and file and entry.position.offset:
-            file.spool().free(entry.position.offset)
+            file.spool().free(min(entry.position.offset, self.context.console_read_to(container)))
             write_archived(str(file.path), entry.position.offset)
 
 

@@ -40,7 +40,7 @@ class Spool(Content):
                         )
         return b""
 
-    def free(self, offset: int) -> None:
+    def free(self, offset: float) -> None:
         """The newest segment stays, since the relay may still be writing to it."""
         for segment in self.segments[:-1]:
             if segment.stop <= offset:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from runtelemetry.cli import cluster_options
+from runtelemetry.errors import LookupFailedError
 
 
 def open_run(
@@ -34,7 +35,7 @@ def open_run(
             return
         try:
             arguments, variables = viewer(run, endpoint)
-        except cluster_options.LookupFailedError as error:
+        except LookupFailedError as error:
             if not run.link:
                 raise
             typer.echo(f"warning: {printable(str(error))}", err=True)

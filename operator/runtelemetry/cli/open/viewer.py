@@ -3,10 +3,9 @@
 from pathlib import Path
 
 from runtelemetry.api.status import RunStatus
-from runtelemetry.cli.cluster_options import LookupFailedError
 from runtelemetry.cli.status.archives import s3_endpoint
 from runtelemetry.cli.status.reader import Report
-from runtelemetry.errors import ServiceError
+from runtelemetry.errors import LookupFailedError, ServiceError
 from runtelemetry.stores import open_store
 
 

@@ -13,10 +13,10 @@ from runtelemetry.cli.cluster_options import (
     Context,
     Endpoint,
     Kubeconfig,
-    LookupFailedError,
     Namespace,
     exiting_on_failure,
 )
+from runtelemetry.errors import LookupFailedError
 
 _WATCH_SECONDS = 2
 

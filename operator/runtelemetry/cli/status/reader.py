@@ -11,8 +11,8 @@ from kubernetes import client, config
 from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
 from runtelemetry.api.status import PolicyStatus, RunStatus, RunTelemetryStatus, Status
-from runtelemetry.cli.cluster_options import LookupFailedError
 from runtelemetry.contract import names
+from runtelemetry.errors import LookupFailedError
 
 _TIMEOUT_SECONDS = 30.0
 

@@ -85,5 +85,5 @@ class EntryBatch(Batch):
         """The same for a pod's replacement, so that what it reads again is known for a duplicate."""
         identity = self._context.settings.identity
         rank = "" if file.root.path in self._context.settings.shared_paths else identity.rank
-        source = ascii([identity.namespace, identity.run_name, rank, file.family])
+        source = ascii([identity.namespace, identity.run_name + identity.run_id, rank, file.family])
         return hashlib.blake2b(source.encode(), digest_size=6).hexdigest()

@@ -109,7 +109,8 @@ def make_request(settings: Settings, entries: Iterable[Entry]) -> Any:
     identity = settings.identity
     request = WriteRequest(
         resource=_resource(settings, settings.container),
-        labels={"run_name": identity.run_name, "rank": str(identity.rank), "attempt": str(identity.attempt)},
+        labels={"run_name": identity.run_name, "rank": str(identity.rank), "attempt": str(identity.attempt)}
+        | ({"run_id": identity.run_id} if identity.run_id else {}),
         partial_success=True,
     )
     add = request.entries.add

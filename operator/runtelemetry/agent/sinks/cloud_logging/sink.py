@@ -43,7 +43,8 @@ class CloudLoggingSink(Sink):
         self._logs = Runner(context, LineSource(), self, processors)
         context.ledger.outstanding.append(self._outstanding)
         run_name = context.settings.identity.run_name.replace("\\", "\\\\").replace('"', '\\"')
-        query = quote(f'labels.run_name="{run_name}"', safe="")
+        run_id = context.settings.identity.run_id
+        query = quote(f'labels.run_name="{run_name}"' + f' labels.run_id="{run_id}"' * bool(run_id), safe="")
         context.ledger.locate(
             f"https://console.cloud.google.com/logs/query;query={query}?project={quote(target.project)}"
         )

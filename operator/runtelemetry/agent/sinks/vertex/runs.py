@@ -11,6 +11,10 @@ TOP_PROFILES = "profile"
 
 def run_name(folder: str, top: str, identity: Identity, experiment_template: str) -> str:
     name = f"./{folder}" if folder == TOP_EVENTS else printable(folder) or top
-    if "run_name" not in placeholders(experiment_template):  # other jobs write to this experiment too
-        name = f"{identity.run_name}/{name}" if folder else identity.run_name
+    # What the experiment's name leaves out tells apart the jobs and the submissions that write to it.
+    parts = {"run_name": identity.run_name, "run_id": identity.run_id}
+    if lacking := [
+        part for field, part in parts.items() if part and field not in placeholders(experiment_template)
+    ]:
+        name = "/".join([*lacking, name] if folder else lacking)
     return name if identity.leads_run else f"{name} (rank {identity.rank})"

@@ -1,0 +1,1 @@
+"""Finding runs, and reading back what they stored."""

@@ -1,0 +1,1 @@
+"""What the controller and the commands both conclude about a run."""
