@@ -24,3 +24,10 @@ def grow(store, key, sizes):
 
 def staged(store, prefix=""):
     return [each.key for each in store.list(prefix) if "/stage/" in each.key]
+
+
+def in_burst(store):
+    """With the fixture `short_burst`, the store's next small requests take the quick path."""
+    for number in range(4):
+        store.put(f"warm/{number}", b"warm")
+    return store

@@ -5,9 +5,9 @@ from pathlib import Path
 from runtelemetry.contract.settings import Encryption, Identity, Storage
 from runtelemetry.errors import ServiceError
 from runtelemetry.stores import layout
-from runtelemetry.stores.base import FullError, Metadata, Store, Stored
+from runtelemetry.stores.base import Metadata, Store, Stored
 
-__all__ = ["FullError", "Metadata", "Store", "Stored", "open_store", "pod_store"]
+__all__ = ["Metadata", "Store", "Stored", "open_store", "pod_store"]
 
 _AT_THE_TOP = layout.Staging()
 

@@ -1,11 +1,10 @@
 """What every store offers. Keys are relative to the store's URL, and all methods are thread-safe."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import IO, Protocol
-
-from runtelemetry.errors import UnsupportedError
 
 # Lower-case names and ASCII values, 2 KB in all: the least that every store accepts.
 Metadata = Mapping[str, str]
@@ -23,8 +22,14 @@ class Stored:
     version: str = ""  # on a versioned S3 bucket
 
 
-class FullError(UnsupportedError):
-    """This object is too large to grow here. A new one may grow up to the same size."""
+class RequestCount:
+    def __init__(self) -> None:
+        self.total = 0
+        self._lock = threading.Lock()
+
+    def add(self) -> None:
+        with self._lock:
+            self.total += 1
 
 
 def carry_on() -> None:
@@ -89,3 +94,6 @@ class Store(Protocol):
 
     def notes(self) -> tuple[str, ...]:
         """What a user should know about how objects grow here."""
+
+    def requests(self) -> int:
+        """How many requests have been made since the store was opened, but for an SDK's own retries."""

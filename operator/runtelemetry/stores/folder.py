@@ -124,6 +124,9 @@ class FolderStore:
             for draft in self._drafts.glob(f"{digest(key)}.*"):
                 draft.unlink(missing_ok=True)
 
+    def requests(self) -> int:
+        return 0
+
     def notes(self) -> tuple[str, ...]:
         return ()
 

@@ -19,7 +19,7 @@ from requests import RequestException
 from urllib3.exceptions import HTTPError
 
 from runtelemetry.errors import ConflictError, DeniedError, MissingError, ServiceError, UnsupportedError
-from runtelemetry.stores.base import NO_METADATA, Metadata, Stored, carry_on
+from runtelemetry.stores.base import NO_METADATA, Metadata, RequestCount, Stored, carry_on
 from runtelemetry.stores.clean_keys import CleanKeys
 from runtelemetry.stores.layout import Staging
 from runtelemetry.stores.span import Span, crc32c
@@ -60,7 +60,8 @@ class GcsStore:
         self._lock = threading.Lock()
         self._keeps_overwritten: bool | None = None
         self._clean_keys = CleanKeys()
-        with self._translated(""):
+        self._requests = RequestCount()
+        with self._translated("", is_request=False):
             self._bucket = Client(
                 project=None,
                 # A token must never travel in the clear.
@@ -166,6 +167,9 @@ class GcsStore:
     def notes(self) -> tuple[str, ...]:
         return (_ROLLS_EARLY,) if self._keeps_overwritten else ()
 
+    def requests(self) -> int:
+        return self._requests.total
+
     def _inspect(self) -> bool:
         try:
             with self._translated(""):
@@ -231,7 +235,9 @@ class GcsStore:
         return (ServiceError if unchanged else ConflictError)(f"{self.url(key)}: {reply}")
 
     @contextmanager
-    def _translated(self, key: str) -> Iterator[None]:
+    def _translated(self, key: str, is_request: bool = True) -> Iterator[None]:
+        if is_request:  # The pages of a listing and the chunks of a large file count as one.
+            self._requests.add()
         try:
             yield
         except (GoogleAPIError, GoogleAuthError, InvalidResponse, RequestException, HTTPError) as error:

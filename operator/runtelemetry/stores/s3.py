@@ -17,7 +17,7 @@ from typing import IO
 
 from runtelemetry.contract.settings import Encryption
 from runtelemetry.errors import ConflictError, DeniedError, MissingError, ServiceError, UnsupportedError
-from runtelemetry.stores.base import NO_METADATA, FullError, Metadata, Stored, carry_on
+from runtelemetry.stores.base import NO_METADATA, Metadata, Stored, carry_on
 from runtelemetry.stores.findings import Findings
 from runtelemetry.stores.layout import Staging
 from runtelemetry.stores.s3_bucket import IF_ABSENT, Body, Bucket
@@ -129,20 +129,13 @@ class S3Store:
         return found and self._seen(found)
 
     def get(self, key: str, start: int = 0, end: int | None = None) -> bytes:
-        if start == end:
-            return b""
-        last = "" if end is None else end - 1
-        wanted = {"Range": f"bytes={start}-{last}"} if start or end else {}
-        data: bytes = self._bucket.call("get_object", key, **wanted)["Body"]
-        return data
+        return b"" if start == end else self._bucket.get(key, start, end)
 
     def list(self, prefix: str = "") -> Iterator[Stored]:
-        for key, entry in self._bucket.listing("list_objects_v2", "Contents", prefix):
-            yield Stored(key, entry["Size"], entry["ETag"])
+        return self._bucket.objects(prefix)
 
     def folders(self, folder: str = "") -> Iterator[str]:
-        for key, _ in self._bucket.listing("list_objects_v2", "CommonPrefixes", folder, Delimiter="/"):
-            yield key.removeprefix(folder).rstrip("/")
+        return self._bucket.folders(folder)
 
     def delete(self, key: str) -> None:
         with suppress(MissingError):
@@ -156,10 +149,8 @@ class S3Store:
                 grown = self._writer.first_that_works(
                     target, self._ways(current, Span(tail, 0, size), target)
                 )
-            except UnsupportedError as error:
+            except UnsupportedError:
                 self._probe.doubt_conditions()
-                if current.size >= MIN_PART_BYTES:
-                    raise FullError(str(error)) from error
                 raise
         self._leftovers.discard_version(current)
         if grown.size >= MIN_PART_BYTES:
@@ -176,6 +167,9 @@ class S3Store:
 
     def notes(self) -> tuple[str, ...]:
         return self._findings.shortcomings()
+
+    def requests(self) -> int:
+        return self._bucket.requests.total
 
     def _seen(self, stored: Stored) -> Stored:
         """Every reply shows whether the bucket is versioned, so we need no right to ask."""

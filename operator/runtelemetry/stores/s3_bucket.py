@@ -1,5 +1,6 @@
 """S3's requests, in the terms of the store protocol: keys below a prefix, and our errors."""
 
+import base64
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -12,9 +13,10 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 from runtelemetry.contract.settings import Encryption
 from runtelemetry.errors import DeniedError, MissingError, ServiceError
 from runtelemetry.stores import secret
-from runtelemetry.stores.base import Metadata, Stored
+from runtelemetry.stores.base import Metadata, RequestCount, Stored
 from runtelemetry.stores.s3_client import Client, Reply, shared_client
 from runtelemetry.stores.s3_errors import credentials_are_stale, is_refusal, status_of, translate
+from runtelemetry.stores.s3_quick import QuickPath
 from runtelemetry.stores.span import Span, crc32c, md5
 
 T = TypeVar("T")
@@ -35,6 +37,11 @@ def checksums(body: Body, kinds: tuple[str, ...]) -> Arguments:
     return {kind: crc32c(body) if kind == CRC32C else md5(body) for kind in kinds}
 
 
+def is_md5(tag: str, checksum: str) -> bool:
+    """Unless it is encrypted, what came in one request has the MD5 of what arrived as its tag."""
+    return tag.strip('"') == base64.b64decode(checksum).hex()
+
+
 def version_of(reply: Reply) -> str:
     """A bucket whose versioning is suspended says "null", and keeps nothing."""
     version: str = reply.get("VersionId", "null")
@@ -50,6 +57,7 @@ class Bucket:
         if encryption:
             self.encryption = {"ServerSideEncryption": encryption.type}
             self.encryption |= {"SSEKMSKeyId": encryption.key_id} if encryption.key_id else {}
+        self.requests = RequestCount()
         self._endpoint = endpoint
         self._client = self._usual_client = _connect(endpoint, addressing.lower())
         # Only a domain name has room for a bucket's name in front of it.
@@ -63,7 +71,10 @@ class Bucket:
         def send(client: Client) -> Reply:
             if isinstance(body := arguments.get("Body"), Span):
                 body.seek(0)
-            reply = client.call(operation, self.name, self.prefix + key, arguments)
+            reply: Reply = getattr(client.sdk, operation)(
+                Bucket=self.name, Key=self.prefix + key, **arguments
+            )
+            client.succeeded(self.name, self.prefix + key)
             if "Body" in reply:
                 reply["Body"] = reply["Body"].read()
             return reply
@@ -78,20 +89,57 @@ class Bucket:
         def begin(client: Client) -> tuple[Reply | None, Iterator[Reply]]:
             paginator = client.sdk.get_paginator(operation)
             pages = iter(paginator.paginate(Bucket=self.name, Prefix=self.prefix + prefix, **options))
-            return next(pages), pages
+            first = next(pages)
+            client.succeeded(self.name)
+            return first, pages
 
         page, later_pages = self._request(prefix, begin)
         while page is not None:
             for entry in page.get(field, ()):
                 yield (entry.get("Key") or entry["Prefix"]).removeprefix(self.prefix), entry
             with self._translated(prefix):
-                page = next(later_pages, None)
+                if page := next(later_pages, None):
+                    self.requests.add()
+
+    def objects(self, prefix: str) -> Iterator[Stored]:
+        found = self._quickly(prefix, lambda quick: quick.objects(self.prefix + prefix, self.requests.add))
+        if found is not None:
+            yield from (Stored(each.key.removeprefix(self.prefix), each.size, each.tag) for each in found)
+            return
+        for key, entry in self.listing("list_objects_v2", "Contents", prefix):
+            yield Stored(key, entry["Size"], entry["ETag"])
+
+    def folders(self, folder: str) -> Iterator[str]:
+        found = self._quickly(folder, lambda quick: quick.folders(self.prefix + folder, self.requests.add))
+        if found is None:
+            listing = self.listing("list_objects_v2", "CommonPrefixes", folder, Delimiter="/")
+            found = [entry["Prefix"] for _, entry in listing]
+        yield from (each.removeprefix(self.prefix + folder).rstrip("/") for each in found)
+
+    def get(self, key: str, start: int, end: int | None) -> bytes:
+        data = self._quickly(key, lambda quick: quick.get(self.prefix + key, start, end, self.requests.add))
+        if data is None:
+            wanted = {"Range": f"bytes={start}-{'' if end is None else end - 1}"} if start or end else {}
+            data = bytes(self.call("get_object", key, **wanted)["Body"])
+        return data
 
     def put(self, key: str, body: Body, metadata: Metadata, arguments: Arguments) -> Stored:
         reply = self.call(
             "put_object", key, Body=body, Metadata=dict(metadata), **self.encryption, **arguments
         )
+        if MD5 in arguments:
+            self._client.quick_path(self.name).tags_are_md5 = is_md5(reply["ETag"], arguments[MD5])
         return Stored(key, len(body), reply["ETag"], metadata, version_of(reply))
+
+    def put_quickly(self, key: str, data: bytes, metadata: Metadata, create_only: bool) -> Stored | None:
+        """None unless a burst is under way. The caller must check that the tag is the MD5 of the data."""
+
+        def send(quick: QuickPath) -> Stored | None:
+            return quick.put(self.prefix + key, data, metadata, create_only, self.requests.add)
+
+        if self.encryption or (put := self._quickly(key, send)) is None:
+            return None
+        return Stored(key, put.size, put.tag, metadata, "" if put.version == "null" else put.version)
 
     def head(self, key: str) -> Stored | None:
         try:
@@ -101,11 +149,17 @@ class Bucket:
         metadata = {name.lower(): value for name, value in reply["Metadata"].items()}
         return Stored(key, reply["ContentLength"], reply["ETag"], metadata, version_of(reply))
 
+    def _quickly(self, key: str, send: Callable[[QuickPath], T | None]) -> T | None:
+        with self._translated(key):
+            self._client.follow_secret()
+            return send(self._client.quick_path(self.name))
+
     def _request(self, key: str, send: Callable[[Client], T]) -> T:
         client = self._client
         try:
             with self._translated(key):
                 client.follow_secret()
+                self.requests.add()
                 answer = send(client)
         except ServiceError as error:
             if not self._addressing_is_settled and is_refusal(error):
@@ -113,6 +167,7 @@ class Bucket:
             if self._client is client:
                 raise
             with self._translated(key):
+                self.requests.add()
                 answer = send(self._client)
         self._addressing_is_settled = True
         return answer
@@ -130,6 +185,7 @@ class Bucket:
     def _refusal_to_list(self, client: Client) -> ServiceError | None:
         try:
             with self._translated(""):
+                self.requests.add()
                 reply = client.sdk.list_objects_v2(Bucket=self.name, Prefix=self.prefix, MaxKeys=1)
         except ServiceError as error:
             return error

@@ -1,25 +1,24 @@
-"""The boto3 client that all the sinks share, and a shorter way through it for small objects."""
+"""The boto3 client that all the sinks share."""
 
 import gzip
 import os
 import re
 import threading
-from contextlib import suppress
 from functools import lru_cache
-from http import HTTPStatus
 from pathlib import Path
-from typing import Any, NamedTuple
-from urllib.parse import quote, urlsplit
+from typing import Any
+from urllib.parse import quote
 
 import boto3
 import botocore.session
 import msgspec
-from botocore.auth import S3SigV4Auth
 from botocore.config import Config
+from botocore.credentials import ReadOnlyCredentials
 from botocore.exceptions import NoCredentialsError
 from botocore.loaders import JSONFileLoader
 
 from runtelemetry.stores import secret
+from runtelemetry.stores.s3_quick import QuickPath, Route
 
 Reply = dict[str, Any]
 
@@ -29,7 +28,7 @@ _CONFIG = Config(
     connect_timeout=3,
     read_timeout=20,
     retries={"mode": "standard", "total_max_attempts": 2},
-    max_pool_connections=16,
+    max_pool_connections=64,
     parameter_validation=False,
     # Every body carries our own checksum, so the SDK need not hash it twice more.
     request_checksum_calculation="when_required",
@@ -37,24 +36,11 @@ _CONFIG = Config(
     s3=_S3_OPTIONS,
     user_agent_extra="runtelemetry",
 )
-_HEADERS = {
-    "ChecksumCRC32C": "x-amz-checksum-crc32c",
-    "ContentMD5": "Content-MD5",
-    "IfMatch": "If-Match",
-    "IfNoneMatch": "If-None-Match",
-    "ServerSideEncryption": "x-amz-server-side-encryption",
-    "SSEKMSKeyId": "x-amz-server-side-encryption-aws-kms-key-id",
-}
 _SIGNED_FOR = re.compile(rb"AWS4-HMAC-SHA256 Credential=\S+/([^/]+)/s3/aws4_request")
 _KEY_ID, _KEY, _TOKEN = "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"
 _MAKING_CLIENT = threading.Lock()
 _HELP_TEXT = re.compile(rb'"documentation": ?"(?:[^"\\]++|\\.)*+"')
 _SERVICES = {"s3", "sts", "portal.sso", "oidc", "signin"}  # S3, and those that hand out credentials.
-
-
-class _Route(NamedTuple):
-    url: str  # up to the key
-    region: str
 
 
 class _ModelFiles(JSONFileLoader):
@@ -82,38 +68,13 @@ def _our_endpoints(text: bytes) -> dict[str, Any]:
     return {**whole, "partitions": [pruned(partition) for partition in whole["partitions"]]}
 
 
-class _PlainRequest:
-    """What the SDK's signer and connections read of a PUT. Its own class has slow, e-mail headers."""
-
-    method, params, stream_output = "PUT", None, False
-
-    def __init__(self, url: str, headers: dict[str, str], body: bytes) -> None:
-        self.url, self.body = url, body
-        self.headers = headers | {"Host": urlsplit(url).netloc}
-        self.context = {"client_config": _CONFIG}
-
-
-class _PlainSigner(S3SigV4Auth):
-    def headers_to_sign(self, request: Any) -> Any:
-        return {name.lower(): " ".join(value.split()) for name, value in request.headers.items()}
-
-    def canonical_headers(self, headers_to_sign: Any) -> str:
-        return "\n".join(f"{name}:{value}" for name, value in sorted(headers_to_sign.items()))
-
-
 class Client:
-    """Half the cost of a small PUT is the SDK finding out, each time, where to send it and how to sign it.
-
-    So once a PUT to a bucket has worked, the next ones go the same way, through the SDK's own credentials,
-    signer and connections. Anything but success sends the request the long way, for its retries and errors.
-    """
-
     def __init__(self, endpoint: str, addressing: str) -> None:
         self._endpoint = endpoint
         # Unless a style is asked for, the SDK's own config file may name one.
         style = {"addressing_style": addressing} if addressing else {}
         self._config = _CONFIG.merge(Config(s3=_S3_OPTIONS | style))
-        self._routes: dict[str, _Route] = {}  # by bucket
+        self._quick_paths: dict[str, QuickPath] = {}  # by bucket
         self._thread = threading.local()
         self._models = botocore.session.get_session().get_component("data_loader")  # read once, and kept
         self._models.file_loader = _ModelFiles()
@@ -135,7 +96,7 @@ class Client:
         sdk: Any = boto3.Session(botocore_session=session).client(
             "s3", endpoint_url=self._endpoint or None, config=self._config
         )
-        sdk.meta.events.register("before-send.s3.PutObject", self._observe)
+        sdk.meta.events.register("before-send.s3", self._observe)
         self.sdk, self._credentials = sdk, credentials
 
     def follow_secret(self) -> None:
@@ -143,38 +104,24 @@ class Client:
         if secret.version(_KEY_ID) != self._secret_version:
             self.connect()
 
-    def call(self, operation: str, bucket: str, key: str, arguments: dict[str, Any]) -> Reply:
-        small_put = operation == "put_object" and isinstance(arguments["Body"], bytes)
-        if small_put and (route := self._routes.get(bucket)):
-            with suppress(Exception):  # also a newer SDK whose insides have moved
-                if reply := self._put_directly(route, key, arguments):
-                    return reply
-            self._routes.pop(bucket, None)
-        answer: Reply = getattr(self.sdk, operation)(Bucket=bucket, Key=key, **arguments)
-        if small_put:
-            self._learn(bucket, key)
-        return answer
+    def quick_path(self, bucket: str) -> QuickPath:
+        if bucket not in self._quick_paths:
+            self._quick_paths.setdefault(bucket, QuickPath(bucket, self._current_keys))
+        return self._quick_paths[bucket]
+
+    def succeeded(self, bucket: str, key: str = "") -> None:
+        """This thread's last request worked, so the quick path may go the same way. A listing has no key."""
+        if (quick := self.quick_path(bucket)).route is None:
+            url, authorization = self._thread.sent
+            url, ending = url.partition("?")[0], quote(key)
+            if (signed_for := _SIGNED_FOR.match(authorization)) and url.endswith(ending):
+                quick.route = Route(url.removesuffix(ending).rstrip("/"), signed_for[1].decode())
+
+    def _current_keys(self) -> ReadOnlyCredentials:
+        return self._credentials.get_frozen_credentials()
 
     def _observe(self, request: Any, **_: object) -> None:
         self._thread.sent = (request.url, request.headers.get("Authorization", b""))
-
-    def _learn(self, bucket: str, key: str) -> None:
-        url, authorization = self._thread.sent
-        if (signed_for := _SIGNED_FOR.match(authorization)) and url.endswith(quote(key)):
-            self._routes[bucket] = _Route(url.removesuffix(quote(key)), signed_for[1].decode())
-
-    def _put_directly(self, route: _Route, key: str, arguments: dict[str, Any]) -> Reply | None:
-        headers = {header: arguments[name] for name, header in _HEADERS.items() if name in arguments}
-        headers |= {f"x-amz-meta-{name}": value for name, value in arguments["Metadata"].items()}
-        request: Any = _PlainRequest(route.url + quote(key), headers, arguments["Body"])
-        _PlainSigner(self._credentials.get_frozen_credentials(), "s3", route.region).add_auth(request)
-        response = self.sdk._endpoint.http_session.send(request)
-        if response.status_code != HTTPStatus.OK:
-            return None
-        return {
-            "ETag": response.headers["ETag"],
-            "VersionId": response.headers.get("x-amz-version-id", "null"),
-        }
 
 
 def shared_client(endpoint: str, addressing: str) -> Client:

@@ -8,7 +8,6 @@ begins its own, aborts all others to the key, looks at the object, and only then
 one therefore either sees the other's object, or finds its own upload gone.
 """
 
-import base64
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -19,12 +18,12 @@ from runtelemetry.backoff import Backoff
 from runtelemetry.errors import ConflictError, DeniedError, ServiceError, UnsupportedError
 from runtelemetry.stores.base import Metadata, Stored, carry_on
 from runtelemetry.stores.findings import Findings
-from runtelemetry.stores.s3_bucket import CRC32C, MD5, Arguments, Body, Bucket, checksums
+from runtelemetry.stores.s3_bucket import CRC32C, IF_ABSENT, MD5, Arguments, Body, Bucket, checksums, is_md5
 from runtelemetry.stores.s3_errors import is_refusal, status_of
 from runtelemetry.stores.s3_leftovers import Leftovers
 from runtelemetry.stores.s3_probe import NO_CONDITIONS, NO_COPY_CONDITIONS, Probe
 from runtelemetry.stores.s3_upload import Copy, Upload, uploading
-from runtelemetry.stores.span import Span
+from runtelemetry.stores.span import BLOCK_BYTES, Span, md5
 
 PART_BYTES = 32 * 2**20
 MAX_PARTS = 10_000
@@ -136,6 +135,12 @@ class Writer:
         def send(sums: Arguments) -> Stored:
             return self._bucket.put(target.key, body, target.metadata, {**only_if, **sums})
 
+        if isinstance(body, bytes) and len(body) <= BLOCK_BYTES and only_if in ({}, IF_ABSENT):
+            stored = self._bucket.put_quickly(target.key, body, target.metadata, bool(only_if))
+            if stored and is_md5(stored.tag, md5(body)):
+                return stored
+            if stored:  # What is there now is ours, and may be damaged.
+                only_if = {}
         return self._probe.put(target.key, body, send)
 
     def _put_on_condition(self, target: Target, body: Callable[[], Body]) -> Stored | None:
@@ -198,8 +203,7 @@ class Writer:
     def _send_beside_copy(self, upload: Upload, part: Span) -> None:
         """Not every store can give a copied part a CRC, so the parts beside one are checked by MD5."""
         sums = checksums(part, (MD5,))
-        # Unless the part is encrypted, its tag is the MD5 of what arrived, which saves a probe.
-        intact = upload.send(part, sums).strip('"') == base64.b64decode(sums[MD5]).hex()
+        intact = is_md5(upload.send(part, sums), sums[MD5])  # That saves a probe.
         if not intact and not self._probe.checks_md5(upload.key):
             raise UnsupportedError(f"{self._bucket.url('')} does not check a part")
 

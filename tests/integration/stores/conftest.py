@@ -9,7 +9,7 @@ from dev.gcs_emulator import running_gcs_emulator
 from dev.seaweedfs import running_seaweedfs
 from runtelemetry.backoff import Backoff
 from runtelemetry.stores import gcs as gcs_store
-from runtelemetry.stores import open_store, s3_writer
+from runtelemetry.stores import open_store, s3_quick, s3_writer
 from testkit import skipping_if_unavailable
 from testkit.buckets import versioned_bucket
 from testkit.fakes.gcs import running_gcs
@@ -72,3 +72,9 @@ def imitation(minio, bucket):
             return proxy
 
         yield start
+
+
+@pytest.fixture
+def short_burst(monkeypatch):
+    monkeypatch.setattr(s3_quick, "BURST_REQUESTS", 3)
+    monkeypatch.setattr(s3_quick, "BURST_SECONDS", 3600)

@@ -9,7 +9,7 @@ import pytest
 
 from runtelemetry.contract.settings import Encryption, Identity, Storage
 from runtelemetry.errors import ConflictError, DeniedError, ServiceError, UnsupportedError
-from runtelemetry.stores import FullError, layout, open_store, pod_store, s3
+from runtelemetry.stores import layout, open_store, pod_store, s3
 from testkit.buckets import limited_credentials
 from testkit.fakes.s3 import (
     FEATURES,
@@ -57,7 +57,7 @@ def test_whatever_a_store_lacks_all_arrives_whole_and_nothing_is_overwritten(imi
     tiny = store.put("tiny", b"tiny", create_only=True)
     large = store.upload("large", io.BytesIO(bytes(6 * MIB)), 6 * MIB, create_only=True)
     if quirk.endswith(CANNOT_COPY):
-        with pytest.raises(FullError):
+        with pytest.raises(UnsupportedError):
             append(store, large, b"more")
     else:
         large = append(store, large, b"more")

@@ -17,11 +17,11 @@ from dev import REPOSITORY
 from dev.s3 import GUEST, GUEST_SECRET
 from runtelemetry.contract import names
 from runtelemetry.errors import ConflictError, DeniedError, MissingError, ServiceError
-from runtelemetry.stores import layout, open_store
+from runtelemetry.stores import layout, open_store, s3_quick
 from testkit.buckets import credentials_for_policy, event_objects
 from testkit.event_files import NAME, header, point, write
 from testkit.proxy import proxying
-from testkit.stores import append, grow, staged
+from testkit.stores import append, grow, in_burst, staged
 
 MIB = 2**20
 SERVERS = ["minio", "ceph", "seaweedfs"]
@@ -282,3 +282,27 @@ def test_a_bad_url_is_told_the_forms(url):
 def test_no_key_leaves_a_folder(tmp_path):
     with pytest.raises(ServiceError, match="would leave"):
         open_store(f"file://{tmp_path}/inside").put("a/../../outside", b"")
+
+
+@pytest.mark.parametrize("place", ["minio", "minio-versioned", "ceph", "seaweedfs"], indirect=True)
+def test_the_quick_path_agrees_with_boto3(place, short_burst, monkeypatch):
+    keys = ("a b+c", "100%25 ?#&=", "süß/名", "quote\"<'>", " edges ", "[x]{y}^~|\\*", "a-2/b", "a/b")
+    store = open_store(*place)
+
+    def read():
+        spans = [(0, None), (1, None), (0, 2), (1, 3), (2, 1000)]
+        data = [store.get(f"odd/{key}", *span) for key in keys for span in spans]
+        return data, list(store.list("odd/")), sorted(store.folders("odd/")), list(store.list("none/"))
+
+    in_burst(store).put("first", b"The store is asked about conditions now.", create_only=True)
+    before = store.requests()
+    written = [store.put(f"odd/{key}", b"data", metadata={"k": "v"}, create_only=True) for key in keys]
+    quickly = read()
+    assert store.requests() - before == 6 * len(keys) + 3  # So none was made twice.
+    assert written == [store.head(each.key) for each in written]
+    with pytest.raises(ConflictError):
+        store.put("first", b"again", create_only=True)
+    with pytest.raises(MissingError):
+        store.get("missing")
+    monkeypatch.setattr(s3_quick.QuickPath, "_store", lambda _: None)
+    assert quickly == read()
