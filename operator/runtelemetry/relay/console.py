@@ -25,7 +25,7 @@ class Console:
         self._channels = channels
         self._live_path = os.path.join(os.path.dirname(spool_dir), files.LIVE_LIMITS)
         self._live_json = b""
-        self.recorder = Recorder(spool_dir, archive=archive, find_checkpoints="--checkpoints" in flags)
+        self.recorder = Recorder(spool_dir, find_checkpoints="--checkpoints" in flags)
         self._admitted = limits.admitted(settings_json)
         self._pattern = StepPattern(self._admitted.step_pattern) if self._admitted.step_pattern else None
         self._throttle: Throttle | None = Throttle(
@@ -46,7 +46,7 @@ class Console:
             except Exception as error:
                 self._give_up(self._throttle, error, but=channel)
                 chunk = unjudged + chunk
-        channel.write(chunk)
+        self._show(channel, chunk)
 
     def tick(self) -> None:
         self.recorder.save_counts()
@@ -55,19 +55,21 @@ class Console:
                 self._follow_live_limits(throttle)
                 self._write(throttle.tick(monotonic()))
                 if self._pattern and self._pattern.problem:
-                    self._channels[-1].write(throttle.say(f"stepPattern is ignored: {self._pattern.problem}"))
+                    problem = throttle.say(f"stepPattern is ignored: {self._pattern.problem}")
+                    self._show(self._channels[-1], problem)
                     self._pattern = None
             except Exception as error:
                 self._give_up(throttle, error)
 
-    def finish(self, code: int, at: float) -> None:
-        self.recorder.finish(code, at)
+    def finish(self, code: int, at: float, stopped: bool) -> None:
+        self.recorder.finish(code, at, stopped)
         self.tick()
         if self._throttle:
             try:
                 self._write(self._throttle.finish(monotonic(), failed=code != 0))
             except Exception as error:
                 self._give_up(self._throttle, error)
+        self.recorder.save_counts()
 
     def _follow_live_limits(self, throttle: Throttle) -> None:
         with suppress(OSError, ValueError), open(self._live_path, "rb", buffering=0) as file:
@@ -78,7 +80,11 @@ class Console:
 
     def _write(self, outputs: list[bytes]) -> None:
         for channel, output in zip(self._channels, outputs, strict=True):
-            channel.write(output)
+            self._show(channel, output)
+
+    def _show(self, channel: Channel, output: bytes) -> None:
+        self.recorder.shown_bytes += len(output)
+        channel.write(output)
 
     def _give_up(self, throttle: Throttle, error: Exception, but: Channel | None = None) -> None:
         self._throttle = None

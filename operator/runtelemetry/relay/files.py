@@ -3,8 +3,8 @@
 <console_dir>/live.json                        the agent writes it: contract `LiveLimits`
 <console_dir>/<container>/console-<offset>     the spool: the whole console, from that byte on
 <console_dir>/<container>/checkpoints.jsonl    Orbax's records, one JSON object a line
-<console_dir>/<container>/exit.json            contract `TrainerExit`, once the trainer has ended
-<console_dir>/<container>/counts.json          `consoleBytes` printed so far, `lostCheckpoints` not written
+<console_dir>/<container>/lives.jsonl          a line for each start of the trainer, and one for each end
+<console_dir>/<container>/counts.json          the bytes printed and shown, and checkpoint records lost
 <console_dir>/<container>/archived             the agent writes it: the spool offset that storage has reached
 """
 
@@ -14,11 +14,12 @@ from contextlib import suppress
 
 LIVE_LIMITS = "live.json"
 CHECKPOINTS = "checkpoints.jsonl"
-EXIT = "exit.json"
+LIVES = "lives.jsonl"
 COUNTS = "counts.json"
 ARCHIVED = "archived"
 
 _SEGMENT = "console-"
+_COUNTED = ("consoleBytes", "lostCheckpoints", "shownBytes")
 
 
 def segment_name(offset: int) -> str:
@@ -31,28 +32,30 @@ def segment_offsets(names: list[str]) -> list[int]:
     return sorted(int(number) for number in digits if number.isdecimal())
 
 
-def read_counts(folder: str) -> tuple[int, int]:
-    """The bytes printed and the checkpoint records lost, as far as a relay has said."""
+def read_counts(folder: str) -> tuple[int, int, int]:
+    """The bytes printed, the checkpoint records lost and the bytes shown, as far as a relay has said."""
     try:
-        with open(f"{folder}/{COUNTS}", "rb") as file:
+        with open(os.open(f"{folder}/{COUNTS}", os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
             counts = json.loads(file.read(1024))
-        return int(counts["consoleBytes"]), int(counts["lostCheckpoints"])
-    except (OSError, ValueError, LookupError, TypeError, OverflowError):
-        return 0, 0
+        printed, lost, shown = (min(max(int(counts.get(name, 0)), 0), 2**60) for name in _COUNTED)
+        return printed, lost, shown
+    except (OSError, ValueError, AttributeError, TypeError, OverflowError, RecursionError):
+        return 0, 0, 0
 
 
-def write_counts(folder: str, console_bytes: int, lost_checkpoints: int) -> None:
+def write_counts(folder: str, console_bytes: int, lost_checkpoints: int, shown_bytes: int = 0) -> None:
     # Always the same length, and written in place, so that it still succeeds once the disk is full.
-    text = json.dumps({"consoleBytes": console_bytes, "lostCheckpoints": lost_checkpoints}).ljust(80)
+    text = json.dumps(dict(zip(_COUNTED, (console_bytes, lost_checkpoints, shown_bytes), strict=True)))
     with open(os.open(f"{folder}/{COUNTS}", os.O_WRONLY | os.O_CREAT, 0o644), "wb", buffering=0) as file:
-        file.write(text.encode())
+        file.write(text.ljust(120).encode())
 
 
-def write_exit(folder: str, code: int, at: float) -> None:
-    unfinished = f"{folder}/{EXIT}.tmp"
-    with open(os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644), "w") as file:
-        json.dump({"code": code, "at": at}, file)
-    os.replace(unfinished, f"{folder}/{EXIT}")
+def note_life(folder: str, at: float, offset: int, code: int | None = None, stopped: bool = False) -> None:
+    """With no `code` it is a start. `offset` is the spool's. `stopped` says that the end was asked for."""
+    entry = {"at": at, "offset": offset} | ({} if code is None else {"code": code, "stopped": stopped})
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK
+    with suppress(OSError), open(os.open(f"{folder}/{LIVES}", flags, 0o644), "ab", buffering=0) as file:
+        file.write(f"{json.dumps(entry)}\n".encode())
 
 
 def write_archived(folder: str | os.PathLike[str], offset: int) -> None:

@@ -84,7 +84,7 @@ def _relay(trainer: Trainer, channels: list[Channel], console: "Console | None")
     while any(channel.is_open for channel in channels) and (left := deadline - monotonic()) > 0:
         _move(readable(channels, left), console)
     if console:
-        console.finish(trainer.wait(), trainer.ended_at)
+        console.finish(trainer.wait(), trainer.ended_at, trainer.stopped)
 
 
 def _end_if_stalled(trainer: Trainer, channels: list[Channel], console: "Console | None") -> None:
@@ -99,7 +99,7 @@ def _end_if_stalled(trainer: Trainer, channels: list[Channel], console: "Console
             if channel is not stalled:
                 channel.offer(chunk)
     if console:
-        console.recorder.finish(trainer.wait(), trainer.ended_at)
+        console.recorder.finish(trainer.wait(), trainer.ended_at, trainer.stopped)
     if channels[-1] is not stalled:
         channels[-1].offer(notice("nobody reads stdout, so its end was not shown"))
     os._exit(trainer.wait())

@@ -33,6 +33,7 @@ class Parent:
         self.pid = 0  # the child's
         self.status: int | None = None
         self.ended_at = 0.0
+        self.stopped = False  # whether the child was told from outside to end
         self.received: set[int] = set()
         self._inherited = _inherited_descriptors()
         self.ended, self._say_ended = os.pipe()  # readable once `status` is known
@@ -95,6 +96,8 @@ class Parent:
             received = self.next_signal()
             if received.number in _STOPPING or received.number == signal.SIGCONT:
                 self._stop_asked = received.number in _STOPPING
+            if received.number in (signal.SIGTERM, signal.SIGINT) and received.sender != self.pid:
+                self.stopped = True
             if not (received.from_kernel and received.number in _ABOUT_OURSELVES):
                 with suppress(OSError):
                     self._pass_on(received)

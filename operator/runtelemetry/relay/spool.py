@@ -5,6 +5,7 @@ Nothing here raises when the disk is full or gone. What could not be kept is cou
 
 import os
 from contextlib import suppress
+from time import time
 
 from runtelemetry.relay import checkpoints, files
 from runtelemetry.relay.pieces import Cutter
@@ -64,25 +65,24 @@ class Spool:
 class Recorder:
     """Sees all that the trainer prints, whatever the throttle makes of it."""
 
-    def __init__(self, folder: str, *, archive: bool, find_checkpoints: bool) -> None:
+    def __init__(self, folder: str, *, find_checkpoints: bool) -> None:
         self._folder = folder
         self._find_checkpoints = find_checkpoints
         # Only whole lines are recorded, so that one stream never breaks into a line of the other.
         self._cutters = (Cutter(), Cutter())
         with suppress(OSError):
             os.makedirs(folder, exist_ok=True)
-            os.unlink(f"{folder}/{files.EXIT}")
-        printed, self._lost_checkpoints = files.read_counts(folder)
-        self._spool = Spool(folder, printed) if archive else None
-        self._saved: tuple[int, int] | None = None
+        printed, self._lost_checkpoints, self.shown_bytes = files.read_counts(folder)
+        self._spool = Spool(folder, printed)
+        self._saved: tuple[int, int, int] | None = None
         self.save_counts()
+        files.note_life(folder, time(), self._spool.offset)
 
     def record(self, stream: int, chunk: bytes) -> None:
-        if self._spool or self._find_checkpoints:
-            self._keep(self._cutters[stream].whole_pieces(chunk))
+        self._keep(self._cutters[stream].whole_pieces(chunk))
 
     def save_counts(self) -> None:
-        counts = (self._spool.offset if self._spool else 0, self._lost_checkpoints)
+        counts = (self._spool.offset, self._lost_checkpoints, self.shown_bytes)
         if counts != self._saved:
             with suppress(OSError):
                 files.write_counts(self._folder, *counts)
@@ -90,7 +90,6 @@ class Recorder:
 
     def describe_archive(self) -> str:
         """What is known to be true of the archive, in words that follow a count of held lines."""
-        assert self._spool
         spool, archived = self._spool, files.read_archived(self._folder)
         if spool.lost_bytes:
             return f"{spool.lost_bytes} bytes of the console could not be kept for storage, and are lost"
@@ -100,15 +99,14 @@ class Recorder:
             return f"storage has the console but for its last {spool.offset - archived} bytes"
         return "they are archived in storage"
 
-    def finish(self, code: int, at: float) -> None:
+    def finish(self, code: int, at: float, stopped: bool = False) -> None:
         for cutter in self._cutters:
             self._keep(cutter.take_tail())
         self.save_counts()
-        with suppress(OSError):
-            files.write_exit(self._folder, code, at)
+        files.note_life(self._folder, at, self._spool.offset, code, stopped)
 
     def _keep(self, lines: bytes) -> None:
-        if lines and self._spool:
+        if lines:
             self._spool.append(lines)
         if self._find_checkpoints:
             for record in checkpoints.records(lines):

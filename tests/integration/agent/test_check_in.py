@@ -10,6 +10,7 @@ from runtelemetry.agent.process import agent as agent_module
 from runtelemetry.agent.process import check_in, worker
 from runtelemetry.backoff import Backoff
 from runtelemetry.contract.checkin import CheckIn, LiveLimits, Reply
+from runtelemetry.contract.record import TrainerExit
 from runtelemetry.contract.settings import Console, Controller
 from testkit import wait_for
 from testkit.certificates import self_signed
@@ -55,10 +56,12 @@ def test_changes_of_health_and_the_end_are_reported_with_a_fresh_token(
     (tmp_path / "token").write_text("second")
     write(watched / NAME, header())
     wait_for(lambda: server.heard[-1][1].record.sinks["events"].state == "ok")
+    server.reply = replace(server.reply, trainer_exit=TrainerExit(0, 5))
     agent.drain()
     wait_for(lambda: server.heard[-1][1].record.final)
+    assert server.heard[-1][1].record.trainer_exit == TrainerExit(0, 5)
     assert (server.heard[0][0], server.heard[-1][0]) == ("Bearer first", "Bearer second")
-    assert len(server.heard) <= 5
+    assert len(server.heard) <= 7
 
 
 def test_limits_reach_the_relays_once_the_controller_is_back(server, start, settings_with, tmp_path):

@@ -11,8 +11,7 @@ from runtelemetry.agent.process import agent as agent_module
 from runtelemetry.agent.process import worker
 from runtelemetry.agent.process.registry import SINKS, SinkType
 from runtelemetry.backoff import Backoff
-from runtelemetry.contract.record import DeliveryRecord, TrainerExit
-from runtelemetry.contract.settings import Console
+from runtelemetry.contract.record import DeliveryRecord
 from testkit import wait_for
 from testkit.event_files import NAME, TensorBoard, header, point, write
 
@@ -155,12 +154,6 @@ def test_a_run_that_wrote_nothing_gets_a_hint(start, settings_with, watched, tmp
     start(settings_with()).drain()
     record = stored_record(tmp_path)
     assert record.wrote_nothing and str(watched) in record.notes[0] and "RUNTELEMETRY_DIR" in record.notes[0]
-
-
-def test_the_trainers_exit_is_recorded(start, settings_with, tmp_path):
-    write(tmp_path / "console/trainer/exit.json", msgspec.json.encode(TrainerExit(42, 5.0)))
-    agent = start(settings_with(storage=None, console=Console(), container="trainer"))
-    assert agent.drain().trainer_exit == TrainerExit(42, 5.0)
 
 
 def test_counts_outlive_a_restart(start, settings_with, watched):

@@ -35,7 +35,7 @@ class Pod(SinkPod):
         self.relay = self.relay_of("trainer")
 
     def relay_of(self, container):
-        return Recorder(f"{self.settings.console_dir}/{container}", archive=True, find_checkpoints=False)
+        return Recorder(f"{self.settings.console_dir}/{container}", find_checkpoints=False)
 
     def print(self, data):
         self.relay.record(0, data)

@@ -52,7 +52,7 @@ class Relay:
         return b"".join(path.read_bytes() for path in sorted(self.spool.glob("console-*")))
 
     def exit(self):
-        return msgspec.json.decode((self.spool / files.EXIT).read_bytes(), type=TrainerExit)
+        return msgspec.json.decode((self.spool / files.LIVES).read_bytes().splitlines()[-1], type=TrainerExit)
 
 
 @pytest.fixture
@@ -237,7 +237,7 @@ def test_a_restarted_container_continues_the_spool(relay):
     relay.run(shell("echo first; exit 1"))
     process = relay.start(shell("echo second; read x"))
     process.stdout.readline()
-    assert not (relay.spool / files.EXIT).exists()
+    assert (relay.spool / files.LIVES).read_text().count('"code"') == 1
     process.communicate(b"\n")
     assert (relay.spooled(), relay.exit().code) == (b"first\nsecond\n", 0)
 

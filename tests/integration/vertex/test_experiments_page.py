@@ -39,7 +39,7 @@ def test_each_instances_experiment_has_its_own_entry(fake, logs, start_pod, run_
 def test_a_run_shows_its_failure_and_its_next_attempt(fake, logs, start_pod, tmp_path):
     append(logs, scalars([0]))
     (spool := tmp_path / "console/trainer").mkdir(parents=True)
-    (spool / relay_files.EXIT).write_text('{"code": 1, "at": 1}')
+    relay_files.note_life(str(spool), at=1, offset=0, code=1)
     start_pod(settings={"console": Console(), "console_dir": str(spool.parent)}).finish()
     (run,) = contexts(fake, "ExperimentRun")
     assert run.metadata["_state"] == "FAILED"

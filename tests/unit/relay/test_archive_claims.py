@@ -9,7 +9,7 @@ NONE_YET = "storage has acknowledged none of the console yet"
 
 
 def recorder_of(folder, size):
-    recorder = Recorder(str(folder), archive=True, find_checkpoints=False)
+    recorder = Recorder(str(folder), find_checkpoints=False)
     for _ in range(size // 100):
         recorder.record(0, b"x" * 99 + b"\n")
     return recorder

@@ -11,6 +11,7 @@ from runtelemetry.agent.pipeline.queue import FileQueue
 from runtelemetry.agent.pipeline.state import State
 from runtelemetry.agent.pipeline.stop import Clock, Stop
 from runtelemetry.contract.checkin import Reply
+from runtelemetry.contract.record import TrainerExit
 from runtelemetry.contract.settings import Settings
 from runtelemetry.quota.allowance import Allowance
 from runtelemetry.stores import Store
@@ -61,6 +62,7 @@ class Context:
     give_way: Callable[[], object]  # Bulk senders call this often. It waits briefly for event data to leave.
     # How far a container's spool has been read for vital signs. Only what lies before that may be freed.
     console_read_to: Callable[[str], float] = lambda _: math.inf
+    trainer_exit: Callable[[], TrainerExit | None] = lambda: None
 
     @property
     def clock(self) -> Clock:

@@ -23,6 +23,7 @@ from runtelemetry.agent.process.reporting import Reporting
 from runtelemetry.agent.process.scanning import Scanning
 from runtelemetry.agent.process.stored_record import StoredRecord
 from runtelemetry.agent.process.worker import Worker
+from runtelemetry.agent.sources.lives import Lives
 from runtelemetry.contract.checkin import LiveLimits, Reply
 from runtelemetry.contract.record import DeliveryRecord
 from runtelemetry.contract.settings import Settings
@@ -37,6 +38,7 @@ SILENT_PATIENCE_SECONDS = 20
 ENDLESS_PATIENCE_SECONDS = 30  # This stands in for the grace period where there is none.
 CLOSING_SECONDS = 3  # These are kept back from the grace period, for the final record.
 SHORTEST_GRACE_SECONDS = 2  # The kubelet gives this much, whatever the pod says.
+EXIT_PATIENCE_SECONDS = 2  # The kubelet needs a moment to tell the controller how the trainer ended.
 _POLL_SECONDS = 0.02
 _REPORT_SECONDS = 0.25
 _OBJECTS_BETWEEN_COLLECTIONS = 15_000
@@ -61,6 +63,8 @@ class Agent:
 
             take_over_old_state(settings, self.state)
         self.allowance = Allowance(settings, self._clock.now)
+        self.lives = Lives(settings, self.state)
+        self._awaits_exit_until = -math.inf
         self._reply = Reply()
         self._opened: Store | None = None
         self._opening = threading.Lock()
@@ -82,7 +86,9 @@ class Agent:
         self._scanning = Scanning(scanning := self._context("scan"), self._scan, self._claims, self._wake_all)
         self._scanner = Worker("scan", lambda: self._scanning, scanning.ledger, self._clock, self._stop)
         ledgers = {name: context.ledger for name, context in self.contexts.items()}
-        self.reporting = Reporting(scanning, ledgers, [claiming.ledger, scanning.ledger], self._scan)
+        self.reporting = Reporting(
+            scanning, ledgers, [claiming.ledger, scanning.ledger], self._scan, self.lives
+        )
         self._reporters = self._create_reporters()
         for worker in (self._scanner, *self._reporters):
             worker.wake()
@@ -105,6 +111,7 @@ class Agent:
     def apply(self, reply: Reply) -> None:
         """Take the controller's word. Each user of a limit keeps the stricter of it and its own."""
         self.allowance.apply(reply)
+        self.lives.hear(reply.trainer_exit, self._clock.wall())
         before, self._reply = self._reply, reply
         if reply.tensorboard != before.tensorboard:
             self._wake_sinks()
@@ -123,6 +130,9 @@ class Agent:
         deadline = self._clock.now() + grace
         self._stop.deadline = deadline - min(CLOSING_SECONDS, grace / 4)
         self.end()
+        self._awaits_exit_until = self._clock.now() + EXIT_PATIENCE_SECONDS
+        for worker in self._reporters if self._awaits_exit() else ():
+            worker.wake()
         try:
             self._await_sinks(report)
         finally:
@@ -151,7 +161,7 @@ class Agent:
         began = reported = self._clock.now()
         report(self.reporting.record(final=True))
         published: bool | None = None  # Whether the events were in, when an early record went to the bucket.
-        while not self._stop.expired and self._worth_waiting(began):
+        while not self._stop.expired and (self._worth_waiting(began) or self._awaits_exit()):
             self._pause()
             if (now := self._clock.now()) - reported >= _REPORT_SECONDS:
                 reported = now
@@ -161,6 +171,11 @@ class Agent:
                 if events_in != published and (events_in or now - began > EVENTS_HEAD_START_SECONDS):
                     published = events_in
                     self._publish_final()
+
+    def _awaits_exit(self) -> bool:
+        """Whether the controller may yet say how the trainer ended, which the final record should hold."""
+        can_ask = any(each.name == "check-in" and not each.failing for each in self._reporters)
+        return can_ask and self._clock.now() < self._awaits_exit_until and self.lives.history().awaits_kubelet
 
     def _worth_waiting(self, began: float) -> bool:
         if not self._scanning.ended:
@@ -244,7 +259,14 @@ class Agent:
         queue = FileQueue(name, ledger, self.state, self._stop, self._scan.find)
         shared = self.state, self._stop, self._limits, self.allowance
         return Context(
-            self._settings, queue, ledger, *shared, lambda: self._reply, self._store, self._give_way
+            self._settings,
+            queue,
+            ledger,
+            *shared,
+            lambda: self._reply,
+            self._store,
+            self._give_way,
+            trainer_exit=lambda: self.lives.history().latest.end,
         )
 
     def _worker(self, context: Context, create: Callable[[], Job]) -> Worker:
@@ -261,7 +283,9 @@ class Agent:
         if settings.controller:
             from runtelemetry.agent.process.check_in import CheckIns  # Only a pod needs an HTTP client.
 
-            jobs["check-in"] = CheckIns(settings, self.allowance, clock, stop, self.record, self.apply)
+            jobs["check-in"] = CheckIns(
+                settings, self.allowance, clock, stop, self.record, self.apply, self._awaits_exit
+            )
         return [
             Worker(name, partial(jobs.__getitem__, name), Ledger(name, self.state, clock), clock, stop)
             for name in jobs

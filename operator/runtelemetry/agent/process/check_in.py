@@ -14,6 +14,7 @@ from runtelemetry.quota.allowance import Allowance
 
 SHORTEST_PAUSE_SECONDS = 1
 AWAITING_INSTANCE_SECONDS = 5
+AWAITING_EXIT_SECONDS = 0.25
 
 
 class CheckIns:
@@ -25,11 +26,12 @@ class CheckIns:
         stop: Stop,
         record: Callable[[], DeliveryRecord],
         apply: Callable[[Reply], None],
+        awaits_exit: Callable[[], bool],
     ) -> None:
         assert settings.controller
         self._controller, self._vertex = settings.controller, settings.vertex
         self._allowance, self._clock, self._stop = allowance, clock, stop
-        self._record, self._apply = record, apply
+        self._record, self._apply, self._awaits_exit = record, apply, awaits_exit
         self._reported: object = None
         self._earliest = self._latest = 0.0
 
@@ -38,7 +40,7 @@ class CheckIns:
         news = (health(record), record.final, self._stop.draining)
         now = self._clock.now()
         due = self._latest if news == self._reported else self._earliest
-        if now < due and not record.final:
+        if now < due and not (record.final or self._awaits_exit()):
             return due - now
         allowance = self._allowance
         fitted = shortened_to(MAX_CHECK_IN_BYTES - 1024, record)  # That leaves room for the rates.
@@ -46,7 +48,7 @@ class CheckIns:
         self._apply(reply)
         pause = self._pause_after(reply)
         self._reported, self._earliest, self._latest = news, now + SHORTEST_PAUSE_SECONDS, now + pause
-        return pause
+        return AWAITING_EXIT_SECONDS if self._awaits_exit() else pause
 
     def _pause_after(self, reply: Reply) -> float:
         vertex = self._vertex

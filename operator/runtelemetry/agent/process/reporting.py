@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from runtelemetry.agent.discovery.scan import Scan
 from runtelemetry.agent.pipeline.context import Context
 from runtelemetry.agent.pipeline.ledger import Ledger
-from runtelemetry.agent.sources.trainer_exit import trainer_exit
+from runtelemetry.agent.sources.lives import Lives
 from runtelemetry.contract import arithmetic, names
 from runtelemetry.contract.record import (
     NOTHING_WRITTEN,
@@ -17,6 +18,7 @@ from runtelemetry.contract.record import (
     SinkRecord,
 )
 from runtelemetry.contract.settings import Settings
+from runtelemetry.relay.files import read_counts
 from runtelemetry.stores import secret
 
 SILENCE_SECONDS = 30 * 60  # A trainer may compile for a good while before its first step.
@@ -28,11 +30,16 @@ _FILE_SINKS = ("artifacts", "vertex", "cloudLogging")
 
 class Reporting:
     def __init__(
-        self, context: Context, sinks: Mapping[str, Ledger], shared: Sequence[Ledger], scan: Scan
+        self,
+        context: Context,
+        sinks: Mapping[str, Ledger],
+        shared: Sequence[Ledger],
+        scan: Scan,
+        lives: Lives,
     ) -> None:
         """The `shared` ledgers count files that have not reached any sink."""
         self._context, self._shared, self._scan = context, shared, scan
-        self._sinks = sinks
+        self._sinks, self._lives = sinks, lives
         self._reporter = next((name for name in _FILE_SINKS if name in sinks), None)
         self._reported = context.state.table(REPORTED, SinkRecord)
         self._at_start = self._totals()
@@ -60,6 +67,9 @@ class Reporting:
         hints = [_hint(settings)] if wrote_nothing and settings.identity.leads_run else []
         hints += filter(None, [secret.absence()])
         restarts = os.environ.get(names.RESTARTS_VARIABLE, "")
+        history = self._lives.history()
+        relays = Path(settings.console_dir).glob("*/") if settings.console else ()
+        counts = [read_counts(str(folder)) for folder in relays]
         return DeliveryRecord(
             version=RECORD_VERSION,
             identity=settings.identity,
@@ -68,10 +78,16 @@ class Reporting:
             sinks=sinks,
             final=final,
             wrote_nothing=wrote_nothing,
-            trainer_exit=trainer_exit(settings),
+            trainer_exit=history.latest.end,
             restarts=int(restarts) if restarts.isdecimal() else 0,
             last_restart=os.environ.get(names.LAST_RESTART_VARIABLE, ""),
             notes=(*hints, *self._scan.notes, *(note for each in shared for note in each.notes)),
+            earlier_exits=history.earlier_exits,
+            earlier_lives=history.count,
+            workload=settings.workload,
+            container=settings.container,
+            printed_bytes=sum(printed for printed, _, _ in counts),
+            shown_bytes=sum(shown for _, _, shown in counts),
         )
 
     def news(self, record: DeliveryRecord) -> DeliveryRecord:
@@ -101,7 +117,8 @@ class Reporting:
 def health(record: DeliveryRecord) -> object:
     """What someone should hear about at once, when it changes."""
     sinks = [(sink.state, [each.reason for each in sink.dropped]) for sink in record.sinks.values()]
-    return sinks, record.wrote_nothing, record.trainer_exit
+    verdict = record.vitals and record.vitals.health
+    return sinks, record.wrote_nothing, record.trainer_exit, record.earlier_lives, verdict
 
 
 def _hint(settings: Settings) -> str:

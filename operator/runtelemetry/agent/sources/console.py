@@ -40,6 +40,11 @@ class Spool(Content):
                         )
         return b""
 
+    def text(self, start: int, stop: int) -> str:
+        """Whatever is left of this stretch."""
+        spans = ((max(start, each.start), min(stop, each.stop)) for each in self.segments)
+        return b"".join(self.read(at, end - at) for at, end in spans if at < end).decode(errors="replace")
+
     def free(self, offset: float) -> None:
         """The newest segment stays, since the relay may still be writing to it."""
         for segment in self.segments[:-1]:

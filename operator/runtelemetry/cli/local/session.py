@@ -8,6 +8,7 @@ import signal
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -18,21 +19,20 @@ from msgspec.structs import replace
 
 from runtelemetry.agent.pipeline.redaction import describe
 from runtelemetry.agent.process.agent import Agent
+from runtelemetry.agent.sources.lives import LOCAL_CONTAINER
 from runtelemetry.cli.local import summary
 from runtelemetry.cli.local.settings import UsageError
 from runtelemetry.cli.local.stderr import BackgroundStderr
 from runtelemetry.cli.local.trainer import Trainer
 from runtelemetry.contract import names
-from runtelemetry.contract.record import DeliveryRecord
+from runtelemetry.contract.record import DeliveryRecord, TrainerExit
 from runtelemetry.contract.settings import Settings
-from runtelemetry.relay import files as relay_files
 from runtelemetry.relay import launch
 from runtelemetry.relay.parent import fill_closed_streams
 
 log = logging.getLogger(__name__)
 
 _ENDING = {signal.SIGTERM, signal.SIGINT}
-_SPOOL = "trainer"
 
 
 class _Session:
@@ -73,6 +73,7 @@ def run(settings: Settings, command: list[str], resource_file: Path) -> NoReturn
         settings = _with_folder(settings)
         session = _Session(settings)
         command = _under_relay(session.settings, command)
+        session.agent.lives.expect(time.time())
         session.agent.start()
     except Exception as error:
         log.warning("Running with no telemetry, after %s", describe(error))
@@ -81,6 +82,8 @@ def run(settings: Settings, command: list[str], resource_file: Path) -> NoReturn
     code = trainer.run(command, variables, interrupt=session.agent.give_up if session else lambda: None)
     try:
         if session:
+            now = time.time()
+            session.agent.lives.hear(TrainerExit(code, now, trainer.stopped), now)
             _report(session.finish(), settings, resource_file)
             session.agent.reporting.mark_reported()
     except Exception as error:
@@ -100,9 +103,8 @@ def _report(record: DeliveryRecord, settings: Settings, resource_file: Path) -> 
 def _under_relay(settings: Settings, command: list[str]) -> list[str]:
     if settings.console is None:
         return command
-    spool = Path(settings.console_dir, _SPOOL)
+    spool = Path(settings.console_dir, LOCAL_CONTAINER)
     spool.mkdir(parents=True, exist_ok=True)
-    (spool / relay_files.EXIT).unlink(missing_ok=True)  # an earlier command's
     return launch.wrap_locally(
         command,
         msgspec.json.encode(settings.console).decode(),

@@ -13,7 +13,6 @@ import grpc
 
 from runtelemetry.agent.pipeline.context import Context
 from runtelemetry.agent.sinks.vertex.catalog import Catalog
-from runtelemetry.agent.sources.trainer_exit import trainer_exit
 from runtelemetry.google_api import describe, is_passing
 from runtelemetry.vertex import ids
 from runtelemetry.vertex.api import Api, request
@@ -47,7 +46,7 @@ class Metadata:
                 self._to_send.append(partial(self._add_run, run, name))
             if finished and run not in self._finished:
                 self._finished.add(run)
-                ended = trainer_exit(self._context.settings)
+                ended = self._context.trainer_exit()
                 self._to_send.append(
                     partial(self._set_state, run, "FAILED" if ended and ended.code else "COMPLETE")
                 )
