@@ -12,7 +12,7 @@ MAX_RECORD_BYTES = 32 * 1024 * 1024
 
 _HEADER = struct.Struct("<QI")
 _CHECKSUM = struct.Struct("<I")
-_MASK_DELTA = 0xA282EAD8
+MASK_DELTA = 0xA282EAD8
 # A length of 1 to 2**32 - 1. It spares nearly every offset of a damaged stretch a checksum.
 _LIKELY_HEADER = re.compile(rb"(?=(?!\0{4}).{4}\0{4}.{4})", re.DOTALL)
 
@@ -28,10 +28,10 @@ class Parsed(NamedTuple):
 
 def _masked(data: bytes) -> int:
     crc = crc32c(data)
-    return int((crc >> 15 | crc << 17) + _MASK_DELTA) & 0xFFFFFFFF
+    return int((crc >> 15 | crc << 17) + MASK_DELTA) & 0xFFFFFFFF
 
 
-def _length_in(header: bytes) -> int | None:
+def length_in(header: bytes) -> int | None:
     length, checksum = _HEADER.unpack(header)
     return length if checksum == _masked(header[:8]) else None
 
@@ -50,7 +50,7 @@ def parse(data: bytes) -> Parsed:
     while (start := at + HEADER_BYTES) <= size:
         header = data[at:start]
         if (length := lengths.get(header)) is None:
-            if (length := _length_in(header)) is None:
+            if (length := length_in(header)) is None:
                 return Parsed(payloads, at, "damaged")
             if length > MAX_RECORD_BYTES:
                 return Parsed(payloads, at, "oversized", length + FRAME_BYTES)
@@ -60,7 +60,7 @@ def parse(data: bytes) -> Parsed:
             return Parsed(payloads, at, "incomplete", length + FRAME_BYTES)
         payload = data[start:end]
         crc = crc32c(payload)
-        if ((crc >> 15 | crc << 17) + _MASK_DELTA) & 0xFFFFFFFF != checksum_at(data, end)[0]:
+        if ((crc >> 15 | crc << 17) + MASK_DELTA) & 0xFFFFFFFF != checksum_at(data, end)[0]:
             return Parsed(payloads, at, "damaged")
         payloads.append(payload)
         at = end + 4
@@ -72,6 +72,6 @@ def find_header(data: bytes) -> int | None:
     hole = len(data) - len(data.lstrip(b"\0"))
     for match in _LIKELY_HEADER.finditer(data, max(0, hole - 3)):
         at = match.start()
-        if _length_in(data[at : at + HEADER_BYTES]) is not None:
+        if length_in(data[at : at + HEADER_BYTES]) is not None:
             return at
     return None
