@@ -1,0 +1,29 @@
+"""Run folders that are written by hand, for the commands that read them."""
+
+import msgspec
+from tensorboard.compat.proto.event_pb2 import Event
+
+from runtelemetry.agent.sources.records import frame
+from runtelemetry.contract.record import RECORD_VERSION, DeliveryRecord
+from runtelemetry.contract.settings import Identity
+
+EVENTS = "events.out.tfevents.runtelemetry.0000000000000000"
+
+
+def points(steps, tag="loss", value=None):
+    """Framed records. Without a value, each point has its step."""
+    events = [Event(wall_time=1_700_000_000.5 + step, step=step) for step in steps]
+    for event in events:
+        event.summary.value.add(tag=tag, simple_value=event.step if value is None else value)
+    return b"".join(frame(event.SerializeToString()) for event in events)
+
+
+def put_pod(store, folder, pod, started_at=1.0, rank=0, consoles=(), **fields):
+    """A pod's record, and for each container in `consoles` the pieces of its archive."""
+    identity = Identity("research", "llama", rank=rank, pod=pod)
+    record = DeliveryRecord(RECORD_VERSION, identity, started_at, started_at, {}, **fields)
+    own = f"{folder}/_runtelemetry/{pod}".lstrip("/")
+    store.put(f"{own}/record.json", msgspec.json.encode(record))
+    for container, pieces in dict(consoles).items():
+        for number, piece in enumerate(pieces):
+            store.put(f"{own}/console/{container}/{number:010d}.log", piece)
