@@ -3,19 +3,23 @@
 POD_FOLDER/RUN_DIRECTORY/events.out.tfevents.runtelemetry.NUMBER   the event stream
 POD_FOLDER/_runtelemetry/POD.UID/record.json                       a pod's delivery record
 POD_FOLDER/_runtelemetry/POD.UID/console/CONTAINER/NUMBER.log      its console archive
+RUN_FOLDER/_runtelemetry/index/                                    each pod's start and end; see `runs.index`
 NAMESPACE/_runtelemetry/                                           staging
 """
 
 import hashlib
 from dataclasses import dataclass
 from itertools import takewhile
-from posixpath import join
+from posixpath import commonpath, join
+
+from msgspec.structs import replace
 
 from runtelemetry.contract.settings import Identity, Storage
 from runtelemetry.templates import identity_fields, render, render_path
 
 OURS = "_runtelemetry"
 RECORD_NAME = "record.json"
+INDEX = f"{OURS}/index/"
 
 # A letter sorts after the timestamp in other tools' names, and a live reader follows only the last name.
 _EVENTS_NAME = "events.out.tfevents.runtelemetry."
@@ -28,6 +32,18 @@ def store_url(storage: Storage, identity: Identity) -> str:
 def pod_folder(storage: Storage, identity: Identity) -> str:
     """Where a pod's files go. A replacement of the pod normally has the same folder."""
     return render_path(storage.path, identity_fields(identity))
+
+
+def run_folder(storage: Storage, identity: Identity) -> str:
+    """The deepest folder that holds every rank and attempt: what a pod's folder shares with a sibling's."""
+    sibling = replace(
+        identity, rank=f"{identity.rank}x", attempt=identity.attempt + 1, pod=f"{identity.pod}x"
+    )
+    return commonpath([pod_folder(storage, each) for each in (identity, sibling)])
+
+
+def run_url(storage: Storage, identity: Identity) -> str:
+    return join(store_url(storage, identity), run_folder(storage, identity)).rstrip("/")
 
 
 def own_folder(storage: Storage, identity: Identity) -> str:
