@@ -707,7 +707,7 @@ spec:
                       description: The object store's endpoint, where it is not the default.
                       type: string
                     link:
-                      description: The run's page in Vertex AI TensorBoard.
+                      description: The run's page in Vertex AI TensorBoard, or else in MLflow.
                       type: string
                     console:
                       default: 'Off'
@@ -1051,6 +1051,18 @@ spec:
                               type: integer
                             shownBytes:
                               description: Of those bytes, the ones that reached the containers' logs.
+                              type: integer
+                            addedMillicores:
+                              description: The CPU that the agents of unfinished pods request.
+                              type: integer
+                            addedMemoryBytes:
+                              description: The memory that they request.
+                              type: integer
+                            vertexRequestsPerMinute:
+                              description: Their share of a policy's quota for Vertex.
+                              type: integer
+                            loggingBytesPerMinute:
+                              description: Their share of its quota for Cloud Logging.
                               type: integer
                           type: object
                       type: object

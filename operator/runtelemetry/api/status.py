@@ -12,6 +12,7 @@ from runtelemetry.contract.vitals import HealthState, Number
 
 MAX_RUNS = 30
 MAX_NOTICES = 20
+MAX_VIOLATIONS = 1000
 MAX_NAMED_PODS = 10
 
 RunKey = tuple[str, str, str]  # The namespace, the name and the id.
@@ -107,6 +108,10 @@ class Usage(Model):
     requests: int = Field(0, description="Requests to the object store.")
     printed_bytes: int = Field(0, description="What the containers under a relay printed.")
     shown_bytes: int = Field(0, description="Of those bytes, the ones that reached the containers' logs.")
+    added_millicores: int = Field(0, description="The CPU that the agents of unfinished pods request.")
+    added_memory_bytes: int = Field(0, description="The memory that they request.")
+    vertex_requests_per_minute: int = Field(0, description="Their share of a policy's quota for Vertex.")
+    logging_bytes_per_minute: int = Field(0, description="Their share of its quota for Cloud Logging.")
 
 
 class Departed(Model):
@@ -129,7 +134,7 @@ class RunFacts(Model):
     message: str = Field("", description="What is wrong with delivery, and what to do next.")
     location: str = Field("", description="The folder that holds the data of all ranks.")
     endpoint: str = Field("", description="The object store's endpoint, where it is not the default.")
-    link: str = Field("", description="The run's page in Vertex AI TensorBoard.")
+    link: str = Field("", description="The run's page in Vertex AI TensorBoard, or else in MLflow.")
     console: ConsoleMethod = Field(
         "Off", description="How console settings apply: by the relay, by hints to tqdm alone, or not at all."
     )
@@ -145,6 +150,10 @@ class RunFacts(Model):
     @property
     def key(self) -> RunKey:
         return self.namespace, self.name, self.id
+
+    @property
+    def has_lost_data(self) -> bool:
+        return bool(self.pods.incomplete or any(sink.dropped for sink in self.sinks))
 
     @property
     def title(self) -> str:
@@ -295,10 +304,24 @@ class RunTelemetryStatus(Status):
     vertex: VertexStatus | None = Field(None, description="The Vertex AI TensorBoard instance.")
 
 
+class Violation(Model):
+    """A workload whose pods break the policy."""
+
+    workload: str = Field(description="Its namespace, kind and name.")
+    refused: bool = Field(
+        description="Whether its pods are being refused. If not, a new one like it would be under Enforce."
+    )
+    message: str = Field(description="What is wrong, and its remedy.")
+
+
 class PolicyStatus(Status):
     """The pods that the policy covers with no RunTelemetry, and what it did or would do to any pod."""
 
     affected_pods: int = Field(0, description="Pods that it changed or warned about, or in Audit mode would.")
+    violations: list[Violation] = Field(
+        [], description="Also those that are suspended, scheduled or finished."
+    )
+    omitted_violations: int = Field(0, description="Violations that did not fit in the list.")
 
 
 def _column(name: str, kind: str, path: str, *, wide: bool = False) -> dict[str, str | int]:
@@ -328,6 +351,7 @@ POLICY_COLUMNS = [
     _column("Mode", "string", ".spec.mode"),
     *_HEALTH,
     _column("Affected", "integer", ".status.affectedPods"),
+    _column("Consistent", "string", '.status.conditions[?(@.type=="Consistent")].status'),
     _AGE,
     _MESSAGE,
 ]

@@ -17,6 +17,7 @@ from runtelemetry.controller.retry import persistently
 from runtelemetry.controller.state.cluster import Cluster
 from runtelemetry.controller.status.events import Events
 from runtelemetry.controller.status.publisher import Publisher
+from runtelemetry.controller.status.training_runs import Retention, TrainingRuns
 from runtelemetry.controller.vertex.provisioning import Provisioning
 from runtelemetry.controller.watching import listings, unlabelled, watches
 
@@ -50,6 +51,8 @@ async def _serve(port: int, metrics_port: int, cert_dir: Path) -> None:
         cluster.on_new_pod, cluster.on_record = events.tell_notices, metrics.count_record
         provisioning = await persistently("identify the cluster", lambda: _provisioning(api))
         await persistently("list pods and resources", lambda: listings.load(api, cluster))
+        training_runs = TrainingRuns(api, cluster, events, metrics, _retention())
+        await persistently("list TrainingRuns", training_runs.load)
         check_ins = CheckIns(api, cluster, provisioning, metrics)
         async with (
             serving.serve_tls(check_ins.application(), port, cert_dir, _BACKLOG),
@@ -59,6 +62,8 @@ async def _serve(port: int, metrics_port: int, cert_dir: Path) -> None:
                 group.create_task(chore)
                 for chore in (
                     Publisher(api, cluster, provisioning, events, metrics).publish_forever(),
+                    training_runs.write_forever(),
+                    training_runs.prune_forever(),
                     events.post_forever(),
                     listings.prune_forever(api, cluster),
                     unlabelled.look_forever(api, cluster, os.environ.get("RUNTELEMETRY_NAMESPACE", "")),
@@ -72,6 +77,11 @@ async def _serve(port: int, metrics_port: int, cert_dir: Path) -> None:
             await watches.watch(cluster)
             for chore in chores:
                 chore.cancel()
+
+
+def _retention() -> Retention:
+    days = float(os.environ.get("RUNTELEMETRY_KEEP_RUNS_DAYS") or 30)
+    return Retention(days * 86400, int(os.environ.get("RUNTELEMETRY_KEEP_RUNS_PER_NAMESPACE") or 1000))
 
 
 async def _provisioning(api: kube.Api) -> Provisioning:

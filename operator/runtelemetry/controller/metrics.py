@@ -1,13 +1,14 @@
 """Prometheus metrics: the controller's own, and the agents', from their check-ins."""
 
 import collections
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from runtelemetry.api.status import Summary
 from runtelemetry.contract import arithmetic
 from runtelemetry.contract.reasons import Reason
 from runtelemetry.contract.record import DeliveryRecord, SinkRecord
@@ -21,6 +22,31 @@ MOST_UNKNOWN_SINKS = 8
 MOST_UNKNOWN_REASONS = 20
 # The label is not "namespace", since Prometheus gives that name to the controller's own.
 _SINK_LABELS = ("run_namespace", "sink")
+MOST_RUNS = 2000
+_RUN_LABELS = ("run_namespace", "run", "run_id")
+_OF_RUN: dict[str, tuple[str, Callable[[Summary], float | str | None]]] = {
+    "step": ("The furthest step.", lambda run: run.step),
+    "total_steps": ("The last step to come.", lambda run: run.total_steps),
+    "seconds_left": ("The time to the last step.", lambda run: run.seconds_left),
+    "loss": ("The latest training loss.", lambda run: run.metrics.get(run.loss_tag)),
+    "goodput": ("The share of elapsed time spent on steps that were kept.", lambda run: run.goodput),
+    "shown_bytes": (
+        "What its relays have let into containers' logs.",
+        lambda run: run.usage.shown_bytes or None,
+    ),
+    "lost_bytes": (
+        "What it has lost. The series exists only for a run that has lost data or a pod's last word.",
+        lambda run: (
+            sum(loss.bytes for sink in run.sinks for loss in sink.dropped) if run.has_lost_data else None
+        ),
+    ),
+}
+_HELD = {
+    "added_millicores": "The CPU that agents request.",
+    "added_memory_bytes": "The memory that agents request.",
+    "vertex_requests_per_minute": "The share of Vertex quota that is leased.",
+    "logging_bytes_per_minute": "The share of Cloud Logging quota that is leased.",
+}
 
 
 class _Vocabulary:
@@ -40,6 +66,7 @@ class Metrics(Collector):
     def __init__(self, cluster: Cluster, registry: CollectorRegistry) -> None:
         self._cluster = cluster
         self._namespaces = _Vocabulary(MOST_NAMESPACES)
+        self._classes = _Vocabulary(MOST_UNKNOWN_REASONS)
         self._reasons = _Vocabulary(MOST_UNKNOWN_REASONS, Reason)
         self._sinks = _Vocabulary(MOST_UNKNOWN_SINKS, (sink for each in DESTINATIONS for sink in each.sinks))
 
@@ -57,6 +84,15 @@ class Metrics(Collector):
             counter("dropped_bytes", "Bytes that agents lost.", *_SINK_LABELS),
         )
         self._series = cache(lambda *labels: [each.labels(*labels) for each in self._per_sink])
+        self._usage = {
+            "requests": counter(
+                "store_requests", "Requests that agents made to object stores.", "run_namespace"
+            ),
+            "printed_bytes": counter("console_printed_bytes", "What relays were given.", "run_namespace"),
+            "shown_bytes": counter(
+                "console_shown_bytes", "What relays let into containers' logs.", "run_namespace"
+            ),
+        }
         self._drops = counter("drops", "Items that agents lost, by cause.", "sink", "reason")
         # A series that is born above zero shows no increase.
         self.status_writes.labels("failed")
@@ -69,6 +105,9 @@ class Metrics(Collector):
             self._cluster.started_at
         ):
             return  # An earlier controller counted most of this record, so it is only the baseline.
+        for name, counter in self._usage.items():
+            new_use = getattr(pod.record, name) - getattr(previous, name, 0)
+            counter.labels(self._namespaces[pod.namespace]).inc(max(new_use, 0))
         earlier = _settled(previous) if previous else {}
         for name, sink in _settled(pod.record).items():
             new = arithmetic.subtract(sink, earlier.get(name, SinkRecord()))
@@ -117,6 +156,40 @@ class Metrics(Collector):
         yield _gauge("pending_bytes", "Bytes that running pods have yet to deliver.", _SINK_LABELS, pending)
         failing = {labels: sum(sink.state == "failing" for sink in group) for labels, group in sinks.items()}
         yield _gauge("failing_pods", "Running pods whose sink is failing.", _SINK_LABELS, failing)
+        yield from self._of_runs(
+            [run.last for run in list(self._cluster.runs.values()) if run.last and run.pods]
+        )
+
+    def _of_runs(self, runs: list[Summary]) -> Iterator[GaugeMetricFamily]:
+        """A run has its own series for as long as it has pods. Those under way come first."""
+        runs.sort(key=lambda run: (run.ended_at is not None, run.key))
+        for name, meaning in _HELD.items():
+            held: collections.Counter[tuple[str, ...]] = collections.Counter()
+            for run in runs:
+                held[(self._namespaces[run.namespace],)] += getattr(run.usage, name)
+            yield _gauge(name, meaning, ("run_namespace",), held)
+        del runs[MOST_RUNS:]
+        for name, (meaning, read) in _OF_RUN.items():
+            values = ((run.key, read(run)) for run in runs if run.ended_at is None or name.endswith("_bytes"))
+            yield _gauge(
+                f"run_{name}",
+                meaning,
+                _RUN_LABELS,
+                {key: float(value) for key, value in values if value is not None},
+            )
+        states: dict[tuple[str, ...], float] = {
+            (*run.key, state): 1
+            for run in runs
+            for state in {run.health, *(each.type for each in run.conditions if each.status == "True")}
+            if state
+        }
+        yield _gauge("run_health", "1 for each verdict that holds.", (*_RUN_LABELS, "health"), states)
+        failed: dict[tuple[str, ...], float] = {
+            (*run.key, self._classes[run.failure.kind]): 1
+            for run in runs
+            if run.state == "Failed" and run.failure
+        }
+        yield _gauge("run_failed", "1 for a failed run that still has pods.", (*_RUN_LABELS, "class"), failed)
 
 
 def _settled(record: DeliveryRecord) -> arithmetic.Sinks:

@@ -13,10 +13,9 @@ from runtelemetry.contract.record import NOTHING_WRITTEN, Omission, SinkRecord, 
 from runtelemetry.contract.settings import Identity, Storage
 from runtelemetry.controller.metrics import MOST_UNKNOWN_REASONS, Metrics
 from runtelemetry.controller.runs.pods import FIRST_CHECK_IN_SECONDS, SILENCE_SECONDS
-from runtelemetry.controller.runs.run import run_location
 from runtelemetry.controller.state.cluster import LINGER_SECONDS
 from runtelemetry.controller.state.resources import key_of
-from runtelemetry.controller.status import announcements
+from runtelemetry.stores import layout
 from testkit.controller import condition
 from testkit.fakes import pods
 from tests.unit.controller.world import World
@@ -287,7 +286,6 @@ def test_status_stays_small_and_shows_both_live_and_ended_runs(world):
     assert len(status.runs) + status.omitted_runs == status.uninjected.count == 3 * MAX_RUNS
     assert len(status.uninjected.pods) == MAX_NAMED_PODS
     assert max(loss.count for loss in status.runs[0].sinks[0].dropped) < 2**63
-    assert world.announced[announcements.MOST_AT_ONCE :] == ["ManyChanges"]
 
 
 def test_old_runs_are_forgotten(world):
@@ -330,7 +328,7 @@ def test_metrics_count_each_byte_once_and_keep_their_labels_few(world):
     ],
 )
 def test_a_runs_location_holds_all_its_ranks(path, expected):
-    assert run_location(Storage("s3://b/", path), Identity("ns", "run", pod="p")) == expected
+    assert layout.run_url(Storage("s3://b/", path), Identity("ns", "run", pod="p")) == expected
 
 
 STEPS = st.sampled_from(["create", "send", "finish", "delete", "wait", "restart", "delete unseen"])

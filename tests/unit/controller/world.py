@@ -4,6 +4,7 @@ import uuid
 
 from msgspec.structs import replace
 
+from runtelemetry.api.status import Summary
 from runtelemetry.controller.state.cluster import Cluster
 from runtelemetry.controller.state.resources import key_of
 from runtelemetry.controller.status import announcements, report
@@ -17,7 +18,7 @@ class World:
         self.now = 1_800_000_000.0
         self.manifest = manifest or pods.resource()
         self.manifest["metadata"] |= {"uid": "resource", "generation": 1}
-        self.bodies = {}
+        self.bodies, self.training_runs = {}, {}
         self.restart()
 
     def restart(self):
@@ -25,6 +26,9 @@ class World:
         self.cluster.see_object(self.manifest)
         for body in self.bodies.values():
             self.cluster.see_pod(body)
+        for key, summary in self.training_runs.items():
+            if key in self.cluster.runs:
+                self.cluster.runs[key].resume(summary)
 
     def wait(self, seconds):
         self.now += seconds
@@ -64,15 +68,19 @@ class World:
         tracked, moment = self.cluster.tracked[key_of(self.manifest)], self.cluster.moment()
         runs = report.runs_of(tracked, moment)
         if tracked.key.is_policy:
-            status = report.policy_status(tracked, [], runs, moment)
+            status = report.policy_status(tracked, self.cluster.policies, [], runs, moment)
         else:
             status = report.resource_status(
                 tracked, report.review(tracked, self.cluster.policies), runs, moment
             )
-        since = self.cluster.started_at
-        news = announcements.of_change(tracked.reported, status, tracked.run_phases, runs, since)
+        news = announcements.of_change(tracked.reported, status)
+        for key, run in self.cluster.runs.items():
+            if summary := run.report(moment):
+                news += announcements.of_run(self.training_runs.get(key), summary)
+                self.training_runs[key] = Summary.model_validate(summary.as_json())
+        self.cluster.urgent_runs.clear()
         self.announced = [each.reason for each in news]
-        tracked.reported, tracked.run_phases = status, announcements.phases(runs)
+        tracked.reported = status
         tracked.forget_unlisted_runs()
         self.manifest["status"] = status.as_json()
         return status
@@ -80,3 +88,8 @@ class World:
     def run(self):
         (run,) = self.status().runs
         return run
+
+    def summary(self):
+        self.status()
+        (summary,) = self.training_runs.values()
+        return summary

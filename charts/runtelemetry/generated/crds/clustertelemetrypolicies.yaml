@@ -43,6 +43,10 @@ spec:
       type: integer
       jsonPath: .status.affectedPods
       priority: 0
+    - name: Consistent
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Consistent")].status
+      priority: 0
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -952,7 +956,7 @@ spec:
                       description: The object store's endpoint, where it is not the default.
                       type: string
                     link:
-                      description: The run's page in Vertex AI TensorBoard.
+                      description: The run's page in Vertex AI TensorBoard, or else in MLflow.
                       type: string
                     console:
                       default: 'Off'
@@ -1297,6 +1301,18 @@ spec:
                             shownBytes:
                               description: Of those bytes, the ones that reached the containers' logs.
                               type: integer
+                            addedMillicores:
+                              description: The CPU that the agents of unfinished pods request.
+                              type: integer
+                            addedMemoryBytes:
+                              description: The memory that they request.
+                              type: integer
+                            vertexRequestsPerMinute:
+                              description: Their share of a policy's quota for Vertex.
+                              type: integer
+                            loggingBytesPerMinute:
+                              description: Their share of its quota for Cloud Logging.
+                              type: integer
                           type: object
                       type: object
                     health:
@@ -1390,6 +1406,30 @@ spec:
                 type: integer
               affectedPods:
                 description: Pods that it changed or warned about, or in Audit mode would.
+                type: integer
+              violations:
+                description: Also those that are suspended, scheduled or finished.
+                items:
+                  description: A workload whose pods break the policy.
+                  properties:
+                    workload:
+                      description: Its namespace, kind and name.
+                      type: string
+                    refused:
+                      description: Whether its pods are being refused. If not, a new one like it would be under
+                        Enforce.
+                      type: boolean
+                    message:
+                      description: What is wrong, and its remedy.
+                      type: string
+                  required:
+                  - workload
+                  - refused
+                  - message
+                  type: object
+                type: array
+              omittedViolations:
+                description: Violations that did not fit in the list.
                 type: integer
             type: object
         type: object

@@ -60,8 +60,12 @@ class CheckIns:
         self._cluster.hear(pod, check_in.record)
         tensorboard = self._provisioning.tensorboard_for(pod.settings)
         is_alive = pod.ended_at is None
+        pod.lease = (
+            self._cluster.allocator.lease(pod.uid, pod.settings, check_in) if is_alive else Rates(0, 0)
+        )
         return Reply(
-            lease=self._cluster.allocator.lease(pod.uid, pod.settings, check_in) if is_alive else Rates(0, 0),
+            lease=pod.lease,
+            trainer_exit=pod.trainer.last_exit(),
             limits=self._cluster.limits_for(pod),
             tensorboard=tensorboard,
             next_seconds=CHECK_IN_SECONDS

@@ -1,13 +1,15 @@
 """Reading what the kubelet and the scheduler say in a pod's status."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
 
 from runtelemetry.contract import names
-from runtelemetry.contract.record import DeliveryRecord
+from runtelemetry.contract.record import DeliveryRecord, TrainerExit
 from runtelemetry.injection import parts, pods
+from runtelemetry.runs.lives import Stop
 
 Body = dict[str, Any]
 
@@ -21,6 +23,19 @@ _STUCK = frozenset(
         *("CreateContainerConfigError", "PostStartHookError"),
     )
 )
+
+
+# Why a pod is disrupted, and whether that is a failure of its own.
+_DISRUPTIONS = {
+    "PreemptionByScheduler": ("preempted", ""),
+    "EvictionByEvictionAPI": ("evicted, as for a drain", ""),
+    "DeletionByTaintManager": ("lost with its node", "NodeLost"),
+    "DeletionByPodGC": ("lost with its node", "NodeLost"),
+    "NodeLost": ("lost with its node", "NodeLost"),
+    "TerminationByKubelet": ("evicted by its node", "Evicted"),
+    "Evicted": ("evicted by its node", "Evicted"),
+    "DeadlineExceeded": ("past its deadline", ""),
+}
 
 
 class StartFailure(NamedTuple):
@@ -88,6 +103,48 @@ def termination_records(body: Body) -> list[DeliveryRecord]:
     lives = states(body.get("status", {}).get("initContainerStatuses"), names.AGENT_CONTAINER)
     records = (_record(state.get("terminated", {}).get("message", "")) for state in lives)
     return [record for record in records if record]
+
+
+def stop_of(body: Body, now: float) -> Stop | None:
+    """What has asked for the pod to end, if not its trainer."""
+    metadata, status = body["metadata"], body.get("status", {})
+    conditions = status.get("conditions", ())
+    disruption = next(
+        (each for each in conditions if (each["type"], each["status"]) == ("DisruptionTarget", "True")), None
+    )
+    if disruption or status.get("reason") in _DISRUPTIONS:
+        said = disruption or status
+        cause, kind = _DISRUPTIONS.get(said.get("reason", ""), ("disrupted", ""))
+        detail = f" ({said['message'][:_LONGEST_MESSAGE].strip()})" if kind and said.get("message") else ""
+        # The kubelet tells of its own decision only once the containers are dead, and so too late to date it.
+        is_dated = disruption and said.get("lastTransitionTime") and kind != "Evicted"
+        return Stop(seconds(said["lastTransitionTime"]) if is_dated else 0, cause + detail, kind)
+    if deadline := metadata.get("deletionTimestamp"):
+        return Stop(min(now, seconds(deadline) - metadata.get("deletionGracePeriodSeconds", 0)), "deleted")
+    return None
+
+
+def exits_of(status: Body, trainers: Sequence[str]) -> list[TrainerExit]:
+    """The first trainer's last two ends. The others count only where they fail."""
+    ends = (
+        (name, state.get("terminated", {}))
+        for name in trainers
+        for state in states(status.get("containerStatuses"), name)
+    )
+    found = [
+        TrainerExit(end["exitCode"], seconds(end["finishedAt"]), reason=end.get("reason", ""))
+        for name, end in ends
+        if end.get("finishedAt") and (name == trainers[0] or end["exitCode"])
+    ]
+    # Trainers that run side by side share one life, which their first failure ends.
+    return found if len(trainers) == 1 else sorted(found, key=lambda end: (not end.code, end.at))[:1]
+
+
+def running_since(status: Body, trainer: str) -> float | None:
+    started = (
+        (states(status.get("containerStatuses"), trainer) or [{}])[-1].get("running", {}).get("startedAt")
+    )
+    return seconds(started) if started else None
 
 
 def has_ended(body: Body) -> bool:

@@ -1,19 +1,23 @@
 """The little that the controller keeps of each pod, and what it concludes from that."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from posixpath import join
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from runtelemetry.api.status import RunKey
 from runtelemetry.contract import arithmetic, names
 from runtelemetry.contract.admission import Admission
-from runtelemetry.contract.checkin import CHECK_IN_SECONDS
+from runtelemetry.contract.checkin import CHECK_IN_SECONDS, Rates
 from runtelemetry.contract.record import DeliveryRecord
-from runtelemetry.contract.settings import Settings
+from runtelemetry.contract.settings import Settings, for_pod
 from runtelemetry.controller.runs import kubelet
 from runtelemetry.controller.runs.kubelet import Body, StartFailure, seconds
+from runtelemetry.controller.runs.trainer import Trainer
 from runtelemetry.injection.pods import admission_of, labels_of, settings_of
 from runtelemetry.injection.workloads import is_helper
+from runtelemetry.runs.lives import Life
 from runtelemetry.stores import layout
 
 Outcome = Literal["pending", "running", "complete", "incomplete", "unstarted"]
@@ -31,10 +35,12 @@ class Moment(NamedTuple):
     listened: float  # for how many seconds the controller has been taking check-ins
 
 
-class Exit(NamedTuple):
-    at: float
-    code: int
-    reason: str = ""
+class Place(NamedTuple):
+    """Where a pod's data can be found."""
+
+    location: str = ""  # The run's folder.
+    endpoint: str = ""
+    archive: str = ""  # The pod's console.
 
 
 @dataclass(slots=True)
@@ -49,11 +55,13 @@ class Pod:
     settings: Settings | None  # None: not injected
     admission: Admission | None  # None: the webhook never saw it
     is_uninjected: bool
+    place: Place = field(default_factory=Place)
+    trainer: Trainer = field(default_factory=Trainer)
+    lease: Rates = field(default_factory=Rates)
     agent_started_at: float | None = None
     ended_at: float | None = None
     agent_ended_first: bool = False
     deleted_at: float | None = None
-    crash: Exit | None = None
     record: DeliveryRecord | None = None
     heard_at: float | None = None
     start_failure: StartFailure | None = None  # The first one seen, until the pod starts after all.
@@ -89,14 +97,30 @@ class Pod:
         return {name: arithmetic.closed(sink) for name, sink in self.record.sinks.items()}
 
     @property
-    def failure(self) -> Exit | None:
-        """A relay's time is preferred: the kubelet's whole seconds cannot tell which rank fell first."""
-        seen = self.record.trainer_exit if self.record else None
-        if seen is None or not 0 < seen.code < 256 or not 0 < seen.at < 2**33:
-            return self.crash
-        if self.crash is None:
-            return Exit(seen.at, seen.code)
-        return self.crash._replace(at=seen.at) if seen.at < self.crash.at + 1 else self.crash
+    def run_key(self) -> RunKey:
+        assert self.settings
+        return self.namespace, self.settings.identity.run_name, self.settings.identity.run_id
+
+    def lives(self, moment: Moment) -> list[Life]:
+        assert self.settings
+        vitals = self.record.vitals if self.record else None
+        if (
+            vitals and vitals.health and self._is_silent(moment)
+        ):  # What it last said is no longer known to hold.
+            vitals = replace(vitals, health=None)
+        whole = Life(
+            self.settings.identity,
+            self.created_at,
+            self.ended_at,
+            has_begun=self.outcome != "pending",
+            vitals=vitals,
+            container=self.settings.container,
+            archive=self.place.archive,
+        )
+        return self.trainer.lives(whole, self.record)
+
+    def _is_silent(self, moment: Moment) -> bool:
+        return self.heard_at is not None and moment.now - self.heard_at > SILENCE_SECONDS
 
     def counted_as(self, moment: Moment) -> list[str]:
         """The fields of PodCounts to which this pod adds one."""
@@ -107,7 +131,7 @@ class Pod:
         if outcome == "running" and self.heard_at is None:
             if min(moment.now - (self.agent_started_at or 0), moment.listened) > FIRST_CHECK_IN_SECONDS:
                 fields.append("never_checked_in")
-        elif outcome == "running" and moment.now - (self.heard_at or 0) > SILENCE_SECONDS:
+        elif outcome == "running" and self._is_silent(moment):
             fields.append("silent")
         if outcome == "incomplete" and not self.has_final_record:
             fields.append("vanished")
@@ -118,13 +142,13 @@ class Pod:
             self.recent_restarts >= _CRASH_LOOP_RESTARTS and moment.now - self.restarted_at < QUIET_SECONDS
         )
         holds = {
-            "failed": self.failure,
+            "failed": self.settings and self.lives(moment)[-1].has_failed,
             "blocked": self.ended_at is None and self.start_failure,
             "unschedulable": outcome == "pending" and self.is_unschedulable,
             "restarted": self.container_restarts or (record and record.restarts),
             "crash_looping": outcome == "running" and is_looping,
         }
-        return fields + [field for field, is_so in holds.items() if is_so]
+        return fields + [name for name, is_so in holds.items() if is_so]
 
     def take(self, record: DeliveryRecord, now: float) -> bool:
         """Keep the record if it is news. A termination message is a shortened copy of the last check-in."""
@@ -138,7 +162,11 @@ class Pod:
                 restarts=record.restarts,
                 last_restart=record.last_restart,
             )
-        self.record = arithmetic.bounded(record, arithmetic.IN_STATUS)
+        if previous and previous.trainer_exit and record.trainer_exit and record.final:
+            # A termination message has no room for the traceback that a check-in brought.
+            same_end = previous.trainer_exit.at == record.trainer_exit.at and previous.trainer_exit.evidence
+            record = replace(record, trainer_exit=previous.trainer_exit) if same_end else record
+        self.record = arithmetic.bounded(replace(record, workload=None), arithmetic.IN_STATUS)
         # The first record that a new controller hears of an old pod may tell of restarts long ago.
         is_dated = previous or now - (self.agent_started_at or now) < QUIET_SECONDS
         if is_dated and (new := self.record.restarts - (previous.restarts if previous else 0)) > 0:
@@ -151,10 +179,11 @@ class Pod:
         status = body.get("status", {})
         trainer = self.settings.container if self.settings else ""
         self._follow_start(body, trainer)
-        for state in kubelet.states(status.get("containerStatuses"), trainer):
-            ended = state.get("terminated", {})
-            if self.crash is None and ended.get("exitCode") and ended.get("finishedAt"):
-                self.crash = Exit(seconds(ended["finishedAt"]), ended["exitCode"], ended.get("reason", ""))
+        if self.settings and self.ended_at is None:
+            self.trainer.follow(body, [trainer, *self.settings.other_trainers], now)
+            place = body["spec"].get("nodeName", ""), status.get("podIP") or self.settings.identity.address
+            if place != (self.settings.identity.node, self.settings.identity.address):
+                self.settings = for_pod(self.settings, self.name, self.uid, *place)
         if self.ended_at is None and kubelet.has_ended(body):
             ends = (
                 each.get("state", {}).get("terminated", {}) for each in status.get("containerStatuses", [])
@@ -198,7 +227,16 @@ def read_pod(body: Body) -> Pod:
         settings=settings,
         admission=admission,
         is_uninjected=settings is None and bool(resource) and not is_helper(body),
+        place=_place(settings) if settings else Place(),
     )
+
+
+def _place(settings: Settings) -> Place:
+    storage, identity = settings.storage, settings.identity
+    if storage is None:
+        return Place()
+    archive = join(layout.store_url(storage, identity), layout.console_folder(storage, identity))
+    return Place(layout.run_url(storage, identity), storage.endpoint, archive if settings.console else "")
 
 
 def _settings(body: Body) -> Settings | None:

@@ -4,73 +4,95 @@ A pod is counted either as itself or in the sums, never in both. Status keeps th
 restarted controller takes the sums from there and the rest from the pods.
 """
 
-import math
-import posixpath
 from collections import Counter
 from collections.abc import Iterable
-from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from runtelemetry.api.status import Departed, Failure, PodCounts, RunStatus, SinkStatus
+from runtelemetry.api.status import Departed, PodCounts, SinkStatus, Summary, Usage, WorkloadStatus
 from runtelemetry.contract import arithmetic
 from runtelemetry.contract.arithmetic import IN_STATUS, Sinks
 from runtelemetry.contract.record import NOTHING_WRITTEN, SinkRecord
-from runtelemetry.contract.settings import Identity, Settings, Storage
+from runtelemetry.contract.settings import Workload
 from runtelemetry.controller.runs.diagnosis import diagnose, restart_notes
 from runtelemetry.controller.runs.pods import FIRST_CHECK_IN_SECONDS, Moment, Pod
-from runtelemetry.stores import layout
+from runtelemetry.runs import training
+from runtelemetry.runs.lives import Life
+from runtelemetry.runs.training import Ending, whole_second
+
+_MOST_GONE_LIVES = 5000
+_MOST_OF_ONE_POD = 2**48  # Sums of these still fit the API server's integers.
+_COUNTED_USAGE = ("requests", "printed_bytes", "shown_bytes")
+_LINKING_SINKS = ("vertex", "mlflow")
+_DESCRIPTION = ("name", "id", "namespace", "kind", "location", "endpoint", "console", "workload", "resource")
 
 
 class Run:
     def __init__(self) -> None:
         self.pods: dict[str, Pod] = {}
+        self.ending: Ending | None = None
+        self.last: Summary | None = None
+        self.earlier: Summary | None = None  # What an earlier controller knew of the run.
+        self.has_news = True  # Something more than counters has changed since the last summary.
+        self._summed_at = 0.0
         self._gone_counts: Counter[str] = Counter()
         self._gone_sinks: Sinks = {}
-        self._gone_until = 0.0  # when the last of the pods in those sums ended
-        self._last: RunStatus | None = None
-        self._stored: RunStatus | None = None  # An earlier controller's report, until it is accounted for.
+        self._gone_usage: Counter[str] = Counter()
+        self._gone_lives: list[Life] = []
+        self._stored: Summary | None = None  # That earlier summary, until its pods are accounted for.
 
-    def resume(self, stored: RunStatus) -> Self:
+    @property
+    def workload(self) -> Workload | None:
+        return next((pod.settings.workload for pod in reversed(self.pods.values()) if pod.settings), None)
+
+    def resume(self, stored: Summary) -> None:
         """Carry on from what an earlier controller reported."""
         departed = stored.departed or Departed()
         self._gone_counts = Counter(dict(departed.pods))
         self._gone_sinks = _from_status(departed.sinks)
-        self._gone_until = stored.first_failure.at.timestamp() if stored.first_failure else 0
-        self._last = self._stored = stored
-        return self
+        self._gone_usage = Counter(dict(departed.usage or Usage()))
+        self.last = self.earlier = self._stored = stored
+        self.has_news = True
 
     def retire(self, pods: Iterable[Pod], moment: Moment) -> None:
         """Move deleted pods into the sums."""
         if self._stored:
             self._count_missed_deletions(self._stored, moment)
-        self.report(moment)  # The report keeps the pods' times and the first failure.
+        self.report(moment)  # The report keeps the pods' times.
         for pod in pods:
             del self.pods[pod.uid]
-            self._gone_until = max(self._gone_until, pod.ended_at or 0)
             self._gone_counts.update(pod.counted_as(moment))
             self._gone_sinks = _add([self._gone_sinks, pod.sinks])
+            self._gone_usage += _usage([pod])
+            self._gone_lives += pod.lives(moment) if pod.outcome != "unstarted" else ()
+        del self._gone_lives[:-_MOST_GONE_LIVES]
 
-    def report(self, moment: Moment) -> RunStatus | None:
-        """None for a run of which no pod ever started."""
+    def report(self, moment: Moment, fresh_seconds: float = 0) -> Summary | None:
+        """None for a run of which no pod ever started. Counters may be `fresh_seconds` old."""
+        if not self.has_news and moment.now - self._summed_at < fresh_seconds:
+            return self.last
         if stored := self._stored:
             # Until they check in, the pods' share of the sums is unknown, so the old report stands.
             if any(map(_is_unheard, self._survivors(stored))) and moment.listened < FIRST_CHECK_IN_SECONDS:
                 return stored
             self._count_missed_deletions(stored, moment)
         pods = [pod for pod in self.pods.values() if pod.outcome != "unstarted"]
-        if not pods and not self._gone_counts["total"]:
-            return None
-        self._last = self._sum_up(sorted(pods, key=lambda pod: (pod.created_at, pod.name)), moment)
-        return self._last
+        self.has_news, self._summed_at = False, moment.now
+        is_real = pods or self._gone_counts["total"]
+        self.last = (
+            self._sum_up(sorted(pods, key=lambda pod: (pod.created_at, pod.name)), moment)
+            if is_real
+            else None
+        )
+        return self.last
 
-    def _survivors(self, stored: RunStatus) -> list[Pod]:
+    def _survivors(self, stored: Summary) -> list[Pod]:
         newest = stored.last_pod_created_at.timestamp()
         return [pod for pod in self.pods.values() if pod.created_at <= newest and pod.outcome != "unstarted"]
 
-    def _count_missed_deletions(self, stored: RunStatus, moment: Moment) -> None:
+    def _count_missed_deletions(self, stored: Summary, moment: Moment) -> None:
         """Account for the pods that were deleted while no controller ran."""
         self._stored = None
         survivors = self._survivors(stored)
@@ -90,6 +112,7 @@ class Run:
         )
         whole = _from_status(stored.sinks)
         if not survivors:
+            self._gone_usage = Counter({name: getattr(stored.usage, name) for name in _COUNTED_USAGE})
             self._gone_sinks = {name: arithmetic.closed(sink) for name, sink in whole.items()}
         elif not any(map(_is_unheard, survivors)):
             # The survivors have sent more since, so the difference errs low.
@@ -100,7 +123,7 @@ class Run:
             }
             self._gone_sinks = _add([self._gone_sinks, rest])
 
-    def _sum_up(self, pods: list[Pod], moment: Moment) -> RunStatus:
+    def _sum_up(self, pods: list[Pod], moment: Moment) -> Summary:
         deleted = [pod for pod in pods if pod.deleted_at is not None]
         gone_counts = self._gone_counts + count(deleted, moment)
         gone_sinks = _add([self._gone_sinks, *(pod.sinks for pod in deleted)])
@@ -108,7 +131,7 @@ class Run:
         counts = PodCounts(**(gone_counts + count(present, moment)))
         sinks = _to_status(_with_present_health([*(pod.sinks for pod in present), gone_sinks], present))
         state, message = diagnose(counts, sinks, pods)
-        last = self._last
+        last = self.last
         notes = [note for pod in pods if pod.record for note in pod.record.notes]
         # Whether nothing was written is a matter for the whole run, which `diagnose` speaks of.
         notes = [note for note in notes if not note.startswith(NOTHING_WRITTEN)]
@@ -118,31 +141,49 @@ class Run:
         created += [last.started_at, last.last_pod_created_at] if last else []
         ends = [whole_second(pod.ended_at) for pod in pods if pod.ended_at is not None]
         ends += [last.ended_at] if last and last.ended_at else []
-        return RunStatus(
-            **(_describe(pods[-1]) if pods or not last else _description_in(last)),
-            state=state,
+        ended_at = max(ends, default=whole_second(moment.now)) if has_ended else None
+        heard_at = max((pod.record.updated_at for pod in pods if pod.record), default=0)
+        elapsed = (ended_at.timestamp() if ended_at else heard_at) - min(created).timestamp()
+        lives = [*self._gone_lives, *(life for pod in pods for life in pod.lives(moment))]
+        gone_usage = self._gone_usage + _usage(deleted)
+        summary = Summary(
+            **(
+                _describe(pods[-1])
+                if pods or not last
+                else {name: getattr(last, name) for name in _DESCRIPTION}
+            ),
+            **training.summarise(lives, has_ended, elapsed, self.ending, self.earlier),
+            delivery=state,
             message=message,
-            link=next((sink.location for sink in sinks if sink.name == "vertex"), ""),
+            link=next((sink.location for name in _LINKING_SINKS for sink in sinks if sink.name == name), ""),
             started_at=min(created),
             last_pod_created_at=max(created),
-            ended_at=max(ends, default=whole_second(moment.now)) if has_ended else None,
+            ended_at=ended_at,
             pods=counts,
             sinks=sinks,
-            first_failure=self._first_failure(pods, has_ended),
+            usage=Usage(**(gone_usage + _usage(present))),
             notes=_few(notes or (last.notes if last and not present else ())),
-            departed=Departed(pods=PodCounts(**gone_counts), sinks=_to_status(gone_sinks))
+            departed=Departed(
+                pods=PodCounts(**gone_counts), sinks=_to_status(gone_sinks), usage=Usage(**gone_usage)
+            )
             if gone_counts["total"]
             else None,
         )
+        summary.columns = training.columns(summary)
+        return summary
 
-    def _first_failure(self, pods: list[Pod], has_ended: bool) -> Failure | None:
-        """A job keeps its name when it is restarted or applied again, and its new outcome is what counts."""
-        fresh = _since_restart(pods, self._gone_until)
-        failures = [*filter(None, map(_failure, fresh))]
-        if not failures and not (fresh and has_ended):
-            known = self._last.first_failure if self._last else None
-            failures = [*filter(None, [*map(_failure, pods), known])]
-        return min(failures, key=lambda failure: failure.at, default=None)
+
+def _usage(pods: Iterable[Pod]) -> Counter[str]:
+    usage: Counter[str] = Counter()
+    for pod in pods:
+        for name in _COUNTED_USAGE if pod.record else ():
+            usage[name] += min(max(getattr(pod.record, name), 0), _MOST_OF_ONE_POD)
+        if pod.admission and pod.ended_at is None:
+            usage["added_millicores"] += pod.admission.added_millicores
+            usage["added_memory_bytes"] += pod.admission.added_memory_bytes
+            usage["vertex_requests_per_minute"] += round(pod.lease.vertex_requests_per_minute or 0)
+            usage["logging_bytes_per_minute"] += round(pod.lease.logging_bytes_per_minute or 0)
+    return usage
 
 
 def _add(parts: Iterable[Sinks]) -> dict[str, SinkRecord]:
@@ -166,16 +207,6 @@ def _from_status(sinks: Iterable[SinkStatus]) -> Sinks:
     return {sink.name: msgspec.convert(sink.as_json(), SinkRecord) for sink in sinks}
 
 
-def _since_restart(pods: list[Pod], gone_until: float) -> list[Pod]:
-    """The pods made after all earlier ones, now deleted, had ended. `pods` are oldest first."""
-    start = len(pods)
-    for position, pod in enumerate(pods):
-        if 0 < gone_until < pod.created_at:
-            start = position
-        gone_until = max(gone_until, (pod.deleted_at and pod.ended_at) or math.inf)
-    return pods[start:]
-
-
 def count(pods: Iterable[Pod], moment: Moment) -> Counter[str]:
     return Counter(field for pod in pods for field in pod.counted_as(moment))
 
@@ -195,56 +226,17 @@ def _with_present_health(parts: list[Sinks], present: list[Pod]) -> Sinks:
     return sinks
 
 
-def whole_second(seconds: float) -> datetime:
-    return datetime.fromtimestamp(int(seconds), UTC)
-
-
 def _describe(pod: Pod) -> dict[str, Any]:
     assert pod.settings
-    identity, storage = pod.settings.identity, pod.settings.storage
+    identity, workload = pod.settings.identity, pod.settings.workload
     return {
         "name": identity.run_name,
+        "id": identity.run_id,
         "namespace": pod.namespace,
         "kind": identity.kind,
-        "location": run_location(storage, identity) if storage else "",
-        "endpoint": storage.endpoint if storage else "",
-        "console": pod.admission.console if pod.admission else "Off",
+        "location": pod.place.location,
+        "endpoint": pod.place.endpoint,
+        "console": pod.admission.console if pod.admission else "Relay" if pod.place.archive else "Off",
+        "workload": workload and WorkloadStatus.model_validate(msgspec.to_builtins(workload)),
+        "resource": pod.resource,
     }
-
-
-def _description_in(report: RunStatus) -> dict[str, Any]:
-    return report.model_dump(
-        include={"name", "namespace", "kind", "location", "endpoint", "console"}, by_alias=False
-    )
-
-
-def run_location(storage: Storage, identity: Identity) -> str:
-    """The deepest folder that holds every rank and attempt: what a pod's folder shares with a sibling's."""
-    sibling = replace(
-        identity, rank=f"{identity.rank}x", attempt=identity.attempt + 1, pod=f"{identity.pod}x"
-    )
-    folders = [layout.pod_folder(storage, each) for each in (identity, sibling)]
-    return posixpath.join(layout.store_url(storage, identity), posixpath.commonpath(folders)).rstrip("/")
-
-
-def _failure(pod: Pod) -> Failure | None:
-    if pod.settings is None or (ended := pod.failure) is None:
-        return None
-    identity = pod.settings.identity
-    return Failure(
-        rank=str(identity.rank),
-        pod=pod.name,
-        attempt=identity.attempt,
-        container=pod.settings.container,
-        exit_code=ended.code,
-        reason=ended.reason,
-        at=datetime.fromtimestamp(ended.at, UTC),
-        console_archive=_console_archive(pod.settings),
-    )
-
-
-def _console_archive(settings: Settings) -> str:
-    storage, identity = settings.storage, settings.identity
-    if storage is None or settings.console is None:
-        return ""
-    return posixpath.join(layout.store_url(storage, identity), layout.console_folder(storage, identity))

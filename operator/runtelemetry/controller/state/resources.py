@@ -14,14 +14,12 @@ from runtelemetry import kube
 from runtelemetry.api.base import InvalidResourceError
 from runtelemetry.api.policy import ClusterTelemetryPolicy
 from runtelemetry.api.resource import RunTelemetry, Telemetry
-from runtelemetry.api.status import PolicyStatus, RunStatus, RunTelemetryStatus, Status
+from runtelemetry.api.status import PolicyStatus, RunKey, RunTelemetryStatus, Status, Violation
 from runtelemetry.contract.admission import Notice
 from runtelemetry.controller.runs.kubelet import Body
 from runtelemetry.controller.runs.pods import Pod
 from runtelemetry.controller.runs.run import Run
 from runtelemetry.vertex.provisioning import Outcome, Progress
-
-RunKey = tuple[str, str]  # namespace and run name
 
 
 class Key(NamedTuple):
@@ -45,10 +43,6 @@ def key_of(body: Body) -> Key:
     return Key(body["metadata"].get("namespace", ""), body["metadata"]["name"])
 
 
-def run_key(run: RunStatus) -> RunKey:
-    return run.namespace, run.name
-
-
 class Review(NamedTuple):
     """A resource's spec under today's policies."""
 
@@ -65,10 +59,14 @@ class Findings:
     uninjected: list[str] = field(default_factory=list)
     notices: Counter[Notice] = field(default_factory=Counter)
     examples: dict[Notice, str] = field(default_factory=dict)
+    violations: list[Violation] = field(default_factory=list)
 
     def add(self, pod: str, notices: list[Notice], uninjected: bool) -> None:
         self.affected += 1
         self.uninjected += [pod] * uninjected
+        self.note(pod, notices)
+
+    def note(self, pod: str, notices: list[Notice]) -> None:
         self.notices.update(notices)
         for notice in notices:
             self.examples[notice] = min(pod, self.examples.get(notice, pod))
@@ -100,10 +98,12 @@ class Tracked:
         self.vertex: Outcome | None = None
         self.progress = Progress()
         self.reported = Status()  # the last status that was written
-        self.run_phases: dict[RunKey, str] = {}  # as last announced in Events
         self.reported_at = -math.inf
         self.is_urgent = True
         self.writing = asyncio.Lock()
+
+    def __str__(self) -> str:
+        return self.key.path
 
     def store(self, body: Body) -> bool:
         """Take in the object. Returns whether its spec is new."""
@@ -132,8 +132,6 @@ class Tracked:
             self.reported = (PolicyStatus if self.key.is_policy else RunTelemetryStatus).model_validate(
                 status
             )
-        for run in self.reported.runs:
-            self.runs.setdefault(run_key(run), Run().resume(run))
         if isinstance(self.reported, RunTelemetryStatus) and (vertex := self.reported.vertex):
             self.progress = Progress(vertex.tensorboard, vertex.operation, vertex.requested_at)
 
@@ -144,14 +142,9 @@ class Tracked:
     def concerns(self, resource: str, notices: Iterable[Notice]) -> list[Notice]:
         """Of the notices about a pod, whose RunTelemetry is `resource`, those that belong in this status."""
         if not self.key.is_policy:
-            return list(notices)
+            return [each for each in notices if each.concerns_tenant]
         return [each for each in notices if each.policy == self.key.name or not (each.policy or resource)]
 
-    def run_of(self, pod: Pod) -> Run | None:
-        if pod.settings is None or not self.owns(pod):
-            return None
-        return self.runs.setdefault((pod.namespace, pod.settings.identity.run_name), Run())
-
     def forget_unlisted_runs(self) -> None:
-        listed = set(map(run_key, self.reported.runs)) if self.stored else set()
+        listed = {run.key for run in self.reported.runs} if self.stored else set()
         self.runs = {key: run for key, run in self.runs.items() if run.pods or key in listed}

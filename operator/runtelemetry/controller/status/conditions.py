@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from runtelemetry.api.status import Condition, RunStatus, Uninjected
+from runtelemetry.contract.admission import Notice
 from runtelemetry.controller.runs.diagnosis import plural, wrote_nothing
 from runtelemetry.vertex.provisioning import Outcome
 
@@ -50,6 +51,14 @@ def injected(uninjected: Uninjected) -> Condition:
         " A pod cannot gain an agent, so create it again."
     )
     return condition("Injected", "False", "UninjectedPods", message)
+
+
+def consistent(contradictions: Sequence[Notice]) -> Condition:
+    if not contradictions:
+        return condition("Consistent", "True", "Consistent", "It agrees with itself and the other policies.")
+    return condition(
+        "Consistent", "False", contradictions[0].reason, ". ".join(each.message for each in contradictions)
+    )
 
 
 def delivering(runs: Sequence[RunStatus]) -> Condition:

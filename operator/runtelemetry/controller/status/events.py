@@ -34,6 +34,14 @@ class Events:
         about = {"apiVersion": names.API_VERSION, "kind": key.kind, "uid": uid, **key._asdict()}
         self._enqueue(about, f"{time.time_ns():x}", announcement)
 
+    def announce_run(self, metadata: Json, announcement: Announcement) -> None:
+        about = {key: metadata[key] for key in ("namespace", "name", "uid")}
+        self._enqueue(
+            {"apiVersion": names.API_VERSION, "kind": "TrainingRun", **about},
+            f"{time.time_ns():x}",
+            announcement,
+        )
+
     def tell_notices(self, pod: Pod) -> None:
         """A workload hears each notice once, on its first pod. A fixed Event name prevents repeats."""
         now = time.time()
@@ -48,7 +56,7 @@ class Events:
             "name": pod.name,
             "uid": pod.uid,
         }
-        for notice in pod.admission.notices:
+        for notice in (each for each in pod.admission.notices if each.concerns_tenant):
             digest = hashlib.sha256(repr((pod.namespace, pod.owner, notice)).encode()).hexdigest()[:24]
             if digest not in self._told:
                 self._told[digest] = now

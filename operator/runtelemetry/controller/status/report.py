@@ -10,6 +10,7 @@ from runtelemetry.api.status import (
     MAX_NAMED_PODS,
     MAX_NOTICES,
     MAX_RUNS,
+    MAX_VIOLATIONS,
     AddedRequests,
     Condition,
     NoticeStatus,
@@ -24,23 +25,29 @@ from runtelemetry.contract import names
 from runtelemetry.contract.admission import Notice
 from runtelemetry.controller.runs.diagnosis import cannot_start
 from runtelemetry.controller.runs.pods import Moment, Pod
-from runtelemetry.controller.runs.run import count, whole_second
-from runtelemetry.controller.state.resources import Findings, Review, Tracked, run_key
+from runtelemetry.controller.runs.run import count
+from runtelemetry.controller.state.resources import Findings, Review, Tracked
 from runtelemetry.controller.status import conditions
 from runtelemetry.policy import merge, scope
-from runtelemetry.policy.review import review_resource
+from runtelemetry.policy.review import contradictions, review_resource
+from runtelemetry.runs.training import whole_second
 from runtelemetry.templates import render
 from runtelemetry.vertex.provisioning import Outcome, Progress
 
 MAX_RUNS_BYTES = 128 * 1024
 _LONGEST_NOTICE = 1000
+_EFFECTS = {
+    "Enforce": "In force.",
+    "Warn": "In Warn mode: it applies all that it can, and `violations` lists what Enforce would refuse.",
+    "Audit": "In Audit mode: the notices and `violations` say what Enforce would do.",
+}
 _VERTEX_PAGE = "https://console.cloud.google.com/vertex-ai/experiments"
 
 
-def runs_of(tracked: Tracked, moment: Moment) -> list[RunStatus]:
+def runs_of(tracked: Tracked, moment: Moment, fresh_seconds: float = 0) -> list[RunStatus]:
     """The runs under way, then those that have ended; in each group the most recent first."""
-    runs = filter(None, (run.report(moment) for run in tracked.runs.values()))
-    return sorted(runs, key=_recency, reverse=True)
+    summaries = filter(None, (run.report(moment, fresh_seconds) for run in tracked.runs.values()))
+    return sorted((each.as_run_status() for each in summaries), key=_recency, reverse=True)
 
 
 def review(tracked: Tracked, policies: Sequence[ClusterTelemetryPolicy]) -> Review | None:
@@ -60,7 +67,7 @@ def review(tracked: Tracked, policies: Sequence[ClusterTelemetryPolicy]) -> Revi
 def resource_status(
     tracked: Tracked, review: Review | None, runs: Sequence[RunStatus], moment: Moment
 ) -> RunTelemetryStatus:
-    notices = [*review.refusals, *review.notices] if review else []
+    notices = tracked.concerns("", [*review.refusals, *review.notices]) if review else []
     status = RunTelemetryStatus(**_shared(tracked, _readiness(tracked, review), notices, runs, moment))
     spec, progress = review.spec if review else Telemetry(), tracked.progress
     if spec.vertex or (review is None and progress != Progress()):
@@ -81,23 +88,34 @@ def resource_status(
 
 
 def policy_status(
-    tracked: Tracked, vertex: Iterable[Outcome], runs: Sequence[RunStatus], moment: Moment
+    tracked: Tracked,
+    policies: Sequence[ClusterTelemetryPolicy],
+    vertex: Iterable[Outcome],
+    runs: Sequence[RunStatus],
+    moment: Moment,
 ) -> PolicyStatus:
     """`vertex` is how the instances of the namespaces with runs stand."""
     assert tracked.stored
     policy = tracked.stored.parsed
     if isinstance(policy, ClusterTelemetryPolicy):
-        effect = "In force." if policy.enforced else "In Audit mode: the notices say what Enforce would do."
+        effect = _EFFECTS[policy.spec.mode]
         worst = min(vertex, key=lambda outcome: (outcome.ready, outcome.message), default=None)
         # One namespace's instance says little about the whole policy, so it does not reach Ready.
         readiness = [
             *conditions.ready(effect, None),
+            conditions.consistent(list(contradictions(policy, policies))),
             *([conditions.vertex_ready(worst, ())] if worst else []),
         ]
     else:
         readiness = conditions.stalled("InvalidSpec", tracked.stored.problem)
     affected = tracked.unlabelled.affected + len(_present(tracked))
-    return PolicyStatus(**_shared(tracked, readiness, [], runs, moment), affected_pods=affected)
+    violations = tracked.unlabelled.violations
+    return PolicyStatus(
+        **_shared(tracked, readiness, [], runs, moment),
+        affected_pods=affected,
+        violations=violations[:MAX_VIOLATIONS],
+        omitted_violations=len(violations[MAX_VIOLATIONS:]),
+    )
 
 
 def _readiness(tracked: Tracked, review: Review | None) -> list[Condition]:
@@ -128,7 +146,7 @@ def _shared(
     by_reach = sorted(findings.notices, key=lambda each: (-findings.notices[each], each.message))
     notices = list(dict.fromkeys([*spec_notices, *by_reach]))
     listed = _choose(runs)
-    unlisted = set(map(run_key, runs)) - set(map(run_key, listed))
+    unlisted = {run.key for run in runs} - {run.key for run in listed}
     return {
         "observed_generation": tracked.stored.generation,
         "conditions": conditions.stamped(
@@ -186,7 +204,7 @@ def _added_requests(pods: Iterable[Pod]) -> AddedRequests | None:
 
 
 def _recency(run: RunStatus) -> tuple[object, ...]:
-    return run.ended_at is None, run.ended_at or run.started_at, run.started_at, run_key(run)
+    return run.ended_at is None, run.ended_at or run.started_at, run.started_at, run.key
 
 
 def _choose(runs: Sequence[RunStatus]) -> list[RunStatus]:

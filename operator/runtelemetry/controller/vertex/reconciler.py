@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 
 from runtelemetry.controller.retry import API_FAILURES
 from runtelemetry.controller.state.resources import Key, Review, Stored, Tracked
+from runtelemetry.controller.status.announcements import Announcement
+from runtelemetry.controller.status.events import Events
 from runtelemetry.controller.vertex import finalizer
 from runtelemetry.controller.vertex.provisioning import FINALIZER, InstanceRequest, Provisioning
 from runtelemetry.kube import Api
@@ -32,8 +34,13 @@ class _Loop:
 
 class Reconciler:
     def __init__(
-        self, api: Api, provisioning: Provisioning, publish: Callable[[Tracked], Awaitable[object]]
+        self,
+        api: Api,
+        provisioning: Provisioning,
+        publish: Callable[[Tracked], Awaitable[object]],
+        events: Events,
     ) -> None:
+        self._events = events
         self._api = api
         self._provisioning = provisioning
         self._publish = publish
@@ -89,6 +96,12 @@ class Reconciler:
         if desired.uid != stored.uid or (desired.is_stalled and not desired.deleting):
             return RETRY_SECONDS
         if request is None or (desired.deleting and FINALIZER not in stored.finalizers):
+            if stored.problem and FINALIZER in stored.finalizers:
+                message = (
+                    f"The Vertex instance {tracked.progress.tensorboard} is kept and not deleted,"
+                    f" because the spec is not valid ({stored.problem}). Delete the instance by hand."
+                )
+                self._events.announce(tracked.key, stored.uid, Announcement(True, "InstanceKept", message))
             self._provisioning.forget(*tracked.key)
             await self._hold(tracked.key, stored, False)
             return RETRY_SECONDS
