@@ -1,5 +1,6 @@
 """Programs from conda-forge, each installed into the cache when it is first asked for."""
 
+import hashlib
 import os
 import shutil
 import sys
@@ -44,6 +45,18 @@ def ceph_folder() -> Path:
     """Holds `usr/` of Debian's Ceph, and of the libraries that it needs and this machine lacks."""
     wanted = ("--download-only", "--no-install-recommends", "--reinstall", "--yes", *CEPH_PACKAGES)
     return _installed("ceph", partial(_unpack_from_debian, ("install", *wanted)))
+
+
+def python_with(requirements: Path) -> Path:
+    """The Python of a venv that holds only these pinned packages."""
+
+    def install(venv: Path) -> None:
+        uv = (sys.executable, "-m", "uv", "--quiet", "--system-certs")
+        run(*uv, "venv", "--clear", "--python", sys.executable, venv)
+        run(*uv, "pip", "install", "--python", venv, "--requirements", requirements)
+
+    version = hashlib.sha256(requirements.read_bytes()).hexdigest()[:8]
+    return _installed(f"{requirements.stem}={version}", install) / "bin" / "python"
 
 
 def _installed(package: str, install: Callable[[Path], None]) -> Path:
