@@ -45,8 +45,11 @@ generate: $(READY) ## Rewrite the CRDs and the reference from the models
 requirements: $(READY) ## Pin the dependencies again after a change to pyproject.toml
 	$(PIN) pyproject.toml --output-file requirements/image.txt
 	$(PIN) pyproject.toml --group dev --constraints requirements/image.txt --output-file requirements/dev.txt
+	echo mlflow | $(PIN) - --output-file requirements/mlflow.txt
 
 bench: $(READY) ## Measure against peers
+	@# The image has bytecode. Without it, each start of ours would cost half a second more.
+	$(BIN)/python -m compileall -qq -j0 operator $(VENV)/lib || true
 	$(BIN)/python -m benchmarks
 
 fuzz: $(READY) ## Fuzz the parsers
