@@ -49,12 +49,6 @@ def bucket(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def logs(tmp_path):
-    (tmp_path / "logs").mkdir()
-    return tmp_path / "logs"
-
-
-@pytest.fixture
 def new_pod(tmp_path, logs, bucket):
     pods = []
 

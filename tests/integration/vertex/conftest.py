@@ -23,12 +23,6 @@ def gcs(fake, monkeypatch):
 
 
 @pytest.fixture
-def logs(tmp_path):
-    (tmp_path / "logs").mkdir()
-    return tmp_path / "logs"
-
-
-@pytest.fixture
 def start_pod(fake, logs, tmp_path):
     """Starting the same pod again is a restart of its agent."""
 
