@@ -17,7 +17,17 @@ S3_CREDENTIALS = {
     "AWS_SECRET_ACCESS_KEY": "throwaway-secret",
     "AWS_DEFAULT_REGION": "us-east-1",
 }
-_USERS_OWN = ("AWS_", "CLOUDSDK_", "GCE_", "GOOGLE_", "HELM_", "KUBERNETES_", "MLFLOW_", "RUNTELEMETRY_", "S3_")
+_USERS_OWN = (
+    "AWS_",
+    "CLOUDSDK_",
+    "GCE_",
+    "GOOGLE_",
+    "HELM_",
+    "KUBERNETES_",
+    "MLFLOW_",
+    "RUNTELEMETRY_",
+    "S3_",
+)
 
 
 @contextmanager

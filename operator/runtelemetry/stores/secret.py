@@ -1,4 +1,4 @@
-"""The mounted copy of `storage.credentialsSecret`. The kubelet keeps it current, and not the variables."""
+"""The mounted copy of each `credentialsSecret`. The kubelet keeps it current, and not the variables."""
 
 import os
 from contextlib import suppress
@@ -27,4 +27,4 @@ def absence() -> str:
     name = os.environ.get(names.SECRET_NAME_VARIABLE)
     if not name or any(Path(names.CREDENTIALS_DIR).glob("[!.]*")):
         return ""
-    return f"The Secret {name}, which storage.credentialsSecret names, is missing or empty. Create it."
+    return f"The Secret {name}, which credentialsSecret names, is missing or empty. Create it."

@@ -33,4 +33,5 @@ SINKS: Mapping[str, SinkType] = {
     "cloudLogging": SinkType(
         lambda s: s.cloud_logging, lambda f: f.kind == "log", _in_module("cloud_logging")
     ),
+    "mlflow": SinkType(lambda s: s.mlflow, lambda f: f.kind == "events", _in_module("mlflow")),
 }

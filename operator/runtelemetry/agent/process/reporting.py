@@ -25,7 +25,7 @@ SILENCE_SECONDS = 30 * 60  # A trainer may compile for a good while before its f
 STARTED_AT, REPORTED = "started-at", "reported"
 
 # What concerns the watched paths as a whole is reported once, by the first of these sinks that there is.
-_FILE_SINKS = ("artifacts", "vertex", "cloudLogging")
+_FILE_SINKS = ("artifacts", "vertex", "cloudLogging", "mlflow")
 
 
 class Reporting:
@@ -59,7 +59,8 @@ class Reporting:
                 for each in shared
             ]
             sinks[self._reporter] = arithmetic.add([sinks[self._reporter], *parts, self._scan.left_out])
-        sent = any(sink.sent_items or sink.sent_bytes for name, sink in sinks.items() if name != "console")
+        of_files = (sink for name, sink in sinks.items() if name not in ("console", "mlflow"))
+        sent = any(sink.sent_items or sink.sent_bytes for sink in of_files)
         expected = self._reporter and not (settings.vertex and settings.vertex.source)
         overdue = final or now - self._started_at > SILENCE_SECONDS
         wrote_nothing = bool(expected and overdue and not (self._scan.found_anything or sent))

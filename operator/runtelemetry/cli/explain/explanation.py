@@ -134,4 +134,6 @@ def _remote_names(settings: Settings | None) -> dict[str, str]:
     if logging := settings.cloud_logging:
         name = templates.render(logging.log_name, fields) or "FILE"
         found["Cloud Logging"] = f"projects/{logging.project}/logs/{name}"
+    if mlflow := settings.mlflow:
+        found["MLflow experiment"] = f"{templates.render(mlflow.experiment, fields)} at {mlflow.tracking_uri}"
     return found

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from runtelemetry.api import manifests
 from runtelemetry.api.resource import RunTelemetry
 from runtelemetry.contract.settings import Identity, Settings
+from runtelemetry.policy import destinations
 from runtelemetry.policy.settings import to_settings
 from runtelemetry.stores.layout import digest
 
@@ -48,8 +49,10 @@ def for_sync(resource_file: Path, name: str, folder: Path) -> Settings:
     settings = _settings(resource, name, [folder])
     if not Path(settings.console_dir).exists():  # else `run` has left a console, perhaps unsent
         settings = replace(settings, console=None)
-    if not (settings.storage or settings.vertex or settings.cloud_logging):
-        raise UsageError(f"{resource_file} names no destination; set storage.url, vertex or cloudLogging")
+    if not destinations.in_use(settings):
+        raise UsageError(
+            f"{resource_file} names no destination; set storage.url, vertex, cloudLogging or mlflow"
+        )
     return settings
 
 
@@ -98,6 +101,8 @@ def _destinations(settings: Settings) -> object:
         storage and (storage.url, storage.path, storage.endpoint),
         vertex and (vertex.project, vertex.region, vertex.tensorboard, vertex.experiment),
         logging and (logging.project, logging.log_name),
+        # Without MLflow there is no fourth part, so the state of release 0.1.0 is still found.
+        *([(settings.mlflow.tracking_uri, settings.mlflow.experiment)] if settings.mlflow else []),
     )
 
 
