@@ -14,7 +14,6 @@ import threading
 import time
 import uuid
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from pathlib import Path
 
@@ -24,6 +23,8 @@ from google.logging.type.log_severity_pb2 import LogSeverity
 from google.protobuf.json_format import MessageToDict
 from google.rpc import error_details_pb2, status_pb2
 from grpc_status import rpc_status
+
+from testkit.fakes.grpc_server import GrpcServer
 
 LogEntry = log_entry.LogEntry.pb()
 WriteRequest = logging.WriteLogEntriesRequest.pb()
@@ -53,7 +54,7 @@ RESOURCE_LABELS = {
 }
 
 
-class FakeCloudLogging:
+class FakeCloudLogging(GrpcServer):
     """The public attributes are switches and counters. A test may change a switch at any time."""
 
     def __init__(self, address="127.0.0.1:0", bytes_per_minute=None, keep_entries=True):
@@ -71,20 +72,9 @@ class FakeCloudLogging:
         self._stored = {}
         self._spent = deque()
         self._lock = threading.Lock()
-        self._server = grpc.server(
-            ThreadPoolExecutor(4), options=[("grpc.max_receive_message_length", 4 * MAX_REQUEST_BYTES)]
+        super().__init__(
+            address, self._handlers(), [("grpc.max_receive_message_length", 4 * MAX_REQUEST_BYTES)]
         )
-        self._server.add_generic_rpc_handlers([self._handlers()])
-        port = self._server.add_insecure_port(address)
-        self.address = f"{address.rpartition(':')[0]}:{port}"
-        self.endpoint = f"http://{self.address}"
-
-    def __enter__(self):
-        self._server.start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.stop(0).wait()
 
     def entries(self, query=""):
         """The stored entries that match a query, in the order of timestamp and insert id."""

@@ -12,7 +12,6 @@ import sys
 import threading
 import time
 from collections import Counter, deque
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import grpc
@@ -20,6 +19,7 @@ from google.longrunning.operations_pb2 import GetOperationRequest
 from grpc import StatusCode
 
 from runtelemetry.vertex.sdk import message
+from testkit.fakes.grpc_server import GrpcServer
 from testkit.fakes.vertex_metadata import MetadataService
 from testkit.fakes.vertex_tensorboard import RefusalError, TensorboardService, Unknowns, numbered, require
 
@@ -44,7 +44,7 @@ class Series(NamedTuple):
         return "/".join([f"tensorboard-{instance}", *rest])
 
 
-class FakeVertex(grpc.GenericRpcHandler):
+class FakeVertex(GrpcServer, grpc.GenericRpcHandler):
     """The public attributes are switches and counters. A test may change a switch at any time."""
 
     def __init__(self, address="127.0.0.1:0", unknowns=None, requests_per_minute=None, clock=time.monotonic):
@@ -61,17 +61,7 @@ class FakeVertex(grpc.GenericRpcHandler):
         self._spent = deque()
         self._random = random.Random(0)
         self._lock = threading.RLock()
-        self._server = grpc.server(ThreadPoolExecutor(8), handlers=[self])
-        port = self._server.add_insecure_port(address)
-        self.address = f"{address.rpartition(':')[0]}:{port}"
-        self.endpoint = f"http://{self.address}"
-
-    def __enter__(self):
-        self._server.start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.stop(0).wait()
+        super().__init__(address, self)
 
     def add_instance(self, region=REGION, **fields):
         """An instance that somebody made by hand. Returns its number."""
