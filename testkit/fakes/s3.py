@@ -9,6 +9,7 @@ import socket
 from collections import defaultdict
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import cycle
 from unittest import mock
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -94,6 +95,15 @@ FEATURES = {
 
 def no_uploads_in_parts(call):
     return refusal(501, "NotImplemented") if "uploads" in call.query else None
+
+
+_CODES = cycle([(400, "InvalidArgument"), (403, "AccessDenied"), (412, "PreconditionFailed"), (501, "Odd")])
+QUIRKS = {
+    **{f"refuses {name}": feature.refused(*next(_CODES)) for name, feature in FEATURES.items()},
+    **{f"ignores {name}": feature.ignored for name, feature in FEATURES.items()},
+    "refuses any condition with 412": FEATURES["any condition"].refused(412, "PreconditionFailed"),
+    "refuses uploads in parts": no_uploads_in_parts,
+}
 
 
 class _Parts:

@@ -1,4 +1,4 @@
-"""Run seeded schedules of faults against MinIO, a folder, and the fakes of GCS, Vertex and Cloud Logging."""
+"""Run seeded schedules of faults against a real S3 server, a folder, and the fakes of Google's services."""
 
 import argparse
 import logging
@@ -6,20 +6,28 @@ import sys
 import traceback
 from collections import Counter
 
+from dev.ceph import running_ceph
 from dev.environment import safe_environment
 from dev.minio import running_minio
+from dev.seaweedfs import running_seaweedfs
+from testkit.fakes.s3 import QUIRKS
 from tests.campaign.schedule import play
 from tests.campaign.servers import running_servers
+
+STORES = {"minio": running_minio, "ceph": running_ceph, "seaweedfs": running_seaweedfs}
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.campaign", description=__doc__)
     parser.add_argument("--schedules", type=int, default=1000)
     parser.add_argument("--first-seed", type=int, default=0, help="a seed also chooses the kind of bucket")
+    parser.add_argument("--store", choices=STORES, default="minio", help="minio includes a folder and GCS")
+    parser.add_argument("--quirks", action="store_true", help="refuse or ignore each feature of S3 in turn")
     arguments = parser.parse_args()
     logging.disable(logging.ERROR)  # The agent reports each fault that it is dealt.
     happened, failed = Counter(), []
-    with safe_environment(), running_minio() as minio, running_servers(minio) as servers:
+    quirks = QUIRKS if arguments.quirks else {}
+    with safe_environment(), STORES[arguments.store]() as s3, running_servers(s3, quirks) as servers:
         for seed in range(arguments.first_seed, arguments.first_seed + arguments.schedules):
             try:
                 happened.update(play(servers, seed))

@@ -18,7 +18,7 @@ from tests.campaign.arrivals import Arrivals
 from tests.campaign.faults import GOOGLE_FAULTS, NETWORK_FAULTS, Killed, Network, google_fault, killed_after
 from tests.campaign.judge import Judge
 from tests.campaign.readers import BucketReader, GoogleReader
-from tests.campaign.servers import KINDS, running_google
+from tests.campaign.servers import running_google
 from tests.campaign.trainer import Trainer
 from tests.campaign.volume import Volume
 
@@ -31,7 +31,7 @@ _KILLS = (("stores/", 30), ("stores/", 150), ("agent/sinks/", 200), ("pipeline/s
 
 def play(servers, seed):
     """Returns the names of what happened. The seed also chooses the kind of bucket."""
-    random, kind = Random(seed), KINDS[seed % len(KINDS)]
+    random, kind = Random(seed), servers.kinds[seed % len(servers.kinds)]
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         bucket = servers.new_bucket(kind, folder)

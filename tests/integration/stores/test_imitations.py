@@ -3,7 +3,7 @@
 import io
 import os
 from contextlib import suppress
-from itertools import count, cycle
+from itertools import count
 
 import pytest
 
@@ -14,6 +14,7 @@ from testkit.buckets import limited_credentials
 from testkit.fakes.s3 import (
     FEATURES,
     MIB,
+    QUIRKS,
     Archive,
     aws,
     by_name,
@@ -27,13 +28,6 @@ from testkit.proxy import refusal
 from testkit.stores import append, grow, staged
 
 SMALL = (10, 6000, 7000, 10)  # sent again, then staged
-_CODES = cycle([(400, "InvalidArgument"), (403, "AccessDenied"), (412, "PreconditionFailed"), (501, "Odd")])
-QUIRKS = {
-    **{f"refuses {name}": feature.refused(*next(_CODES)) for name, feature in FEATURES.items()},
-    **{f"ignores {name}": feature.ignored for name, feature in FEATURES.items()},
-    "refuses any condition with 412": FEATURES["any condition"].refused(412, "PreconditionFailed"),
-    "refuses uploads in parts": no_uploads_in_parts,
-}
 COSTS_NOTHING = ("tags", "ignores MD5")
 CANNOT_COPY = ("part copy", "refuses MD5", "refuses uploads in parts")
 
