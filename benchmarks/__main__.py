@@ -15,6 +15,7 @@ TITLES = {
     "live_events": "Live events to S3",
     "cold_load": "TensorBoard's cold load",
     "retention": "What a bucket retains",
+    "bill": "The bill for requests",
     "artifacts": "Artifacts",
     "vertex": "Events to Vertex",
     "quota": "Shared quota",

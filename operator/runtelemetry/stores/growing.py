@@ -6,6 +6,7 @@ that objects cannot grow here. The caller then writes whole objects, and growth 
 
 import logging
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO
 
 from runtelemetry.errors import ConflictError, DeniedError, ServiceError, UnsupportedError
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 SECONDS_BEFORE_GROWING_AGAIN = 600  # The refusal may have been a passing one, such as a role being edited.
 STOPPED_GROWING_SECONDS = 600  # After this long, an object's staging is not worth keeping.
 FAILURES_OF_A_REFUSAL = 3
+TIDIED_AT_ONCE = 32
 
 
 class Appender:
@@ -59,13 +61,19 @@ class Appender:
 
     def tidy(self, idle_seconds: float) -> None:
         """Remove the staging of objects that have stopped growing. A failure loses nothing, so it is none."""
+        keys = [key for key, at in self._untidy.copy().items() if self._now() - at >= idle_seconds]
         try:
-            for key, at in list(self._untidy.items()):
-                if self._now() - at >= idle_seconds:
-                    self._store.tidy(key)
-                    del self._untidy[key]
+            if keys:  # One goes first and alone, so that an outage costs one request.
+                self._tidy(keys.pop())
+            if keys:
+                with ThreadPoolExecutor(TIDIED_AT_ONCE) as pool:
+                    list(pool.map(self._tidy, keys))
         except ServiceError as error:
             log.info("Leaving staging objects for later: %s", type(error).__name__)
+
+    def _tidy(self, key: str) -> None:
+        self._store.tidy(key)
+        del self._untidy[key]
 
     def seal(self, key: str) -> None:
         """This object will not grow again, so the next `tidy` may clear up after it."""

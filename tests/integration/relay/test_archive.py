@@ -153,15 +153,14 @@ def test_lost_requests_lost_replies_and_restarts_neither_lose_nor_repeat(
     assert b"".join(pod.pieces()) == lines(0, 400)
 
 
-def test_where_objects_cannot_grow_a_week_makes_a_bounded_number(tmp_path, monkeypatch):
+def test_where_overwritten_objects_are_kept_the_archive_rolls_early(tmp_path, monkeypatch):
     monkeypatch.setattr(FolderStore, "keeps_overwritten", lambda _: True)
     pod = Pod(tmp_path)
     printed = b""
-    for minute in range(0, 7 * 24 * 60, 3):
+    for minute in range(200):
         printed += pod.print(lines(minute, minute + 1))
-        pod.flush(180)
-    assert "cannot grow" in pod.finish().notes[0]
-    assert len(pod.pieces()) < 800
+        assert pod.flush().whole
+    assert len(pod.pieces()) == 4
     assert b"".join(pod.pieces()) == printed
 
 

@@ -18,6 +18,7 @@ from runtelemetry.agent.pipeline.ledger import Ledger
 from runtelemetry.agent.pipeline.queue import FileQueue
 from runtelemetry.agent.pipeline.state import State
 from runtelemetry.agent.pipeline.stop import Clock, Stop
+from runtelemetry.agent.process.pod_store import PodStore
 from runtelemetry.agent.process.registry import SINKS, SinkType
 from runtelemetry.agent.process.reporting import Reporting
 from runtelemetry.agent.process.scanning import Scanning
@@ -29,7 +30,7 @@ from runtelemetry.contract.record import DeliveryRecord
 from runtelemetry.contract.settings import Settings
 from runtelemetry.quota.allowance import Allowance
 from runtelemetry.relay import files as relay_files
-from runtelemetry.stores import Store, layout, pod_store
+from runtelemetry.stores import layout
 
 EVENTS_HEAD_START_SECONDS = 1  # Bulk data waits this long for the events, after each scan.
 # The last flush gives up on a destination that has never worked, to free the pod's accelerators.
@@ -66,8 +67,7 @@ class Agent:
         self.lives = Lives(settings, self.state)
         self._awaits_exit_until = -math.inf
         self._reply = Reply()
-        self._opened: Store | None = None
-        self._opening = threading.Lock()
+        self._store = PodStore(settings, self.state)
         self._told_relays: LiveLimits | None = None
         self._stop = Stop(self._clock)
         self._stop_reporting = Stop(self._clock)  # The record outlives the sinks.
@@ -246,13 +246,6 @@ class Agent:
     def _give_way(self) -> None:
         if events := self._sinks.get("events"):
             events.wait_for_flush(EVENTS_HEAD_START_SECONDS)
-
-    def _store(self) -> Store:
-        """All share it, so that what it finds out about the server is asked only once."""
-        with self._opening:
-            assert self._settings.storage
-            self._opened = self._opened or pod_store(self._settings.storage, self._settings.identity)
-            return self._opened
 
     def _context(self, name: str) -> Context:
         ledger = Ledger(name, self.state, self._clock)

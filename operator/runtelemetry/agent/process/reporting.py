@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from runtelemetry.agent.discovery.scan import Scan
 from runtelemetry.agent.pipeline.context import Context
 from runtelemetry.agent.pipeline.ledger import Ledger
+from runtelemetry.agent.process.pod_store import REQUESTS
 from runtelemetry.agent.sources.lives import Lives
 from runtelemetry.contract import arithmetic, names
 from runtelemetry.contract.record import (
@@ -80,6 +81,7 @@ class Reporting:
             final=final,
             wrote_nothing=wrote_nothing,
             trainer_exit=history.latest.end,
+            requests=self._context.state.table(REQUESTS, int).get() or 0,
             restarts=int(restarts) if restarts.isdecimal() else 0,
             last_restart=os.environ.get(names.LAST_RESTART_VARIABLE, ""),
             notes=(*hints, *self._scan.notes, *(note for each in shared for note in each.notes)),

@@ -48,7 +48,8 @@ class StoredRecord:
                 0 if record.final or any(sink.state != "waiting" for sink in record.sinks.values()) else None
             )
         if record.final:
-            return None if msgspec.structs.replace(record, updated_at=written.updated_at) == written else 0
+            same = msgspec.structs.replace(record, updated_at=written.updated_at, requests=written.requests)
+            return None if same == written else 0
         urgent = health(record) != health(written)
         if not urgent and _progress(record) == _progress(written):
             return None

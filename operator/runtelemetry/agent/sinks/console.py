@@ -1,11 +1,15 @@
 """Archives each container's whole console in `storage`, from the spool that its relay writes."""
 
 import secrets
+from collections import defaultdict
 
+from runtelemetry.agent.discovery.files import WatchedFile
 from runtelemetry.agent.pipeline.context import Context
+from runtelemetry.agent.pipeline.entry import Entry
 from runtelemetry.agent.pipeline.runner import Runner
 from runtelemetry.agent.pipeline.stages import Batch
 from runtelemetry.agent.sinks.bucket.sink import BucketSink, RawBatch
+from runtelemetry.agent.sinks.patience import Patience
 from runtelemetry.agent.sources.console import ConsoleSource, SpoolFile, spool_files
 from runtelemetry.relay.files import write_archived
 from runtelemetry.stores import layout
@@ -13,14 +17,6 @@ from runtelemetry.stores import layout
 BATCH_BYTES = 4 * 2**20
 SPOOL_ID = "console/spool"
 _LOOK_SECONDS = 1.0  # A flood fills the spool long before the next scan, so we look at it more often.
-# Where objects cannot grow, each write is a new one. Waiting longer each time keeps their number small.
-_PATIENCE_PER_WRITE_SECONDS = 2
-_MOST_PATIENCE_SECONDS = 1800
-
-_CANNOT_GROW = (
-    "Objects cannot grow here, or may be kept when overwritten, so the console is archived in pieces, less"
-    " often as the run goes on."
-)
 _NO_RELAY = "no relay ran, so there is no console to archive; see the start of the trainer's log"
 
 
@@ -36,6 +32,7 @@ class ConsoleArchive(BucketSink):
         ids.put("", self._spool_id)
         self._spools: dict[str, SpoolFile] = {}
         self._due_at: dict[str, float] = {}
+        self._patience: dict[str, Patience] = defaultdict(Patience)
         context.queue.find = lambda container: self._spools.get(container)
         self._runner = Runner(context, ConsoleSource(), self)
 
@@ -51,25 +48,27 @@ class ConsoleArchive(BucketSink):
     def carry(self) -> None:
         context = self.context
         for entry, file in context.queue.waiting():
-            due = entry.unsent >= BATCH_BYTES or context.clock.now() >= self._due_at.get(file.name, -1)
-            if due or context.stop.draining:
+            if context.stop.draining or entry.unsent >= BATCH_BYTES or self._is_due(entry, file):
                 self._runner.flush([(entry, file)])
                 self._free(file.name)
-                patience = (
-                    self.stream(file.name).writes * _PATIENCE_PER_WRITE_SECONDS * self._in_pieces(file.name)
-                )
-                pause = max(context.flush_seconds, min(patience, _MOST_PATIENCE_SECONDS))
-                self._due_at[file.name] = context.clock.now() + pause
+                self._due_at[file.name] = context.clock.now() + context.flush_seconds
 
     def batch(self, partition: str) -> Batch:
         self.context.give_way()
         self._free(partition)  # During a flood, the relay needs the room of each batch that has left.
-        if in_pieces := self._in_pieces(partition):
-            self.context.ledger.note(_CANNOT_GROW)
-        return RawBatch(self, partition, BATCH_BYTES, BATCH_BYTES, seals=in_pieces)
+        self.stream(partition)
+        return RawBatch(self, partition, BATCH_BYTES, BATCH_BYTES)
 
-    def _in_pieces(self, container: str) -> bool:
-        return not self.stream(container).grows or self.context.store().keeps_overwritten()
+    def _is_due(self, entry: Entry, file: WatchedFile) -> bool:
+        context, now = self.context, self.context.clock.now()
+        if not (context.settings.identity.speaks_for_run or context.trainer_exit()):
+            with file.open()[1] as spool:
+                if not self._patience[file.name].is_over(
+                    spool, entry.position.offset, now, context.flush_seconds
+                ):
+                    entry.since = now  # Lines that wait on purpose are not late.
+                    return False
+        return now >= self._due_at.get(file.name, -1)
 
     def _free(self, container: str) -> None:
         entry, file = self.context.queue.entry(container), self._spools.get(container)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from runtelemetry import templates
+from runtelemetry.cli.explain import requests
 from runtelemetry.contract.admission import Notice
 from runtelemetry.contract.settings import Settings, for_pod
 from runtelemetry.injection import pods
@@ -25,6 +26,7 @@ def as_json(explained: Sequence[Explained]) -> str:
                 "warnings": [notice.message for notice in each.notices],
                 "settings": _settings(each),
                 "remoteNames": _remote_names(each.outcome.settings),
+                "requestsPerDay": _requests(each.outcome.settings),
                 "pod": each.outcome.pod,
             }
             for each in explained
@@ -55,6 +57,7 @@ def _describe(each: Explained) -> Iterator[str]:
         "Settings", [row for row in settings if not row[0].endswith(".enabled") or row[1] != "true"]
     )
     yield from _table("Remote names", list(_remote_names(outcome.settings).items()))
+    yield from _table(requests.HEADING, requests.rows(outcome.settings))
     yield from (f"  {line}" for line in findings(each.notices, outcome.refusals))
 
 
@@ -106,6 +109,11 @@ def _settings(each: Explained) -> dict[str, dict[str, Any]]:
         return {}
     values = flatten(resolution.spec.as_json())
     return {path: {"value": values[path], "from": origin} for path, origin in resolution.origins.items()}
+
+
+def _requests(settings: Settings | None) -> dict[str, int] | None:
+    found = requests.in_a_day(settings) if settings else None
+    return found._asdict() if found else None
 
 
 def _named(settings: Settings) -> Settings:

@@ -1,6 +1,7 @@
 """Decides which files go now, and sends several at once, the smallest first."""
 
 import os
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -17,6 +18,7 @@ from runtelemetry.agent.sinks.artifacts.pool import Pool
 from runtelemetry.agent.sinks.artifacts.source import ChangedError, Source
 from runtelemetry.agent.sinks.artifacts.uploader import LARGE_BYTES, Upload, Uploader
 from runtelemetry.agent.sinks.audit import Audit
+from runtelemetry.agent.sinks.patience import Patience, silence_seconds
 from runtelemetry.backoff import Backoff
 from runtelemetry.contract.reasons import Reason
 from runtelemetry.stores import layout
@@ -56,6 +58,7 @@ class Artifacts:
         self._small, self._large = Pool(SMALL_AT_ONCE, self._try), Pool(LARGE_AT_ONCE, self._try)
         self._setbacks: dict[str, _Setback] = {}
         self._looks: dict[str, tuple[Position, float]] = {}  # How each restless file was when last seen.
+        self._patience: dict[str, Patience] = {}  # Only logs that have grown have one.
         self._failures: list[Exception] = []  # These have come since the last success.
         self._appended = False
         context.ledger.locate(f"{self._url}/{self._names.folder}".rstrip("/"))
@@ -115,6 +118,7 @@ class Artifacts:
         for remembered in (self._setbacks, self._looks):
             for key in remembered.copy().keys() - keys:
                 remembered.pop(key, None)
+        self._patience = {key: each for key, each in self._patience.items() if self._queue.find(key)}
         due, delays = [], []
         for entry, file in waiting:
             if file.name not in taken:  # Two contents of one name go one after the other.
@@ -149,7 +153,19 @@ class Artifacts:
                 pause = max(pause, (upload.last_at - upload.first_at) * share)
             # The clock may have been set back.
             delays.append(pause - abs(self._clock.wall() - upload.last_at))
+            if self._may_wait(entry, file):
+                entry.since = now  # Lines that wait on purpose are not late.
+                delays.append(silence_seconds(self._context.flush_seconds))
         return max(delays)
+
+    def _may_wait(self, entry: Entry, file: WatchedFile) -> bool:
+        """Whether a log has only gained ordinary lines, on a rank that does not speak for its run."""
+        if self._context.settings.identity.speaks_for_run or not file.grows or self._context.trainer_exit():
+            return False
+        patience, now = self._patience.setdefault(entry.key, Patience()), self._clock.now()
+        with suppress(OSError), file.open()[1] as content:  # The upload meets the error, and accounts for it.
+            return not patience.is_over(content, entry.position.offset, now, self._context.flush_seconds)
+        return False
 
     def _growth_share(self) -> float:
         """By how much a file must grow before an update is worth its cost here."""

@@ -4,6 +4,7 @@ import io
 import secrets
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
@@ -25,6 +26,8 @@ from runtelemetry.stores import layout
 from runtelemetry.stores.growing import STOPPED_GROWING_SECONDS, Appender
 
 MAY_READ = "may-read"
+# A small write spends its time waiting for replies, and a large one takes memory and disk.
+LARGE_AT_ONCE, SMALL_AT_ONCE, _SMALL_BYTES = 4, 32, 64 * 1024
 WRITE_ONLY = (
     "These credentials can write but not list and read, so each flush makes a new object, "
     "and a replacement pod on the same volume sends its files again."
@@ -32,8 +35,6 @@ WRITE_ONLY = (
 
 
 class BucketSink(Sink):
-    partitions_at_once = 4
-
     def __init__(self, context: Context, folder: str, keys: Callable[[str], layout.Numbered]) -> None:
         """`keys` names a partition's objects, which all lie below `folder`."""
         assert context.settings.storage
@@ -60,6 +61,7 @@ class BucketSink(Sink):
 
     def flush(self) -> float | None:
         self._audit.if_owed()
+        self.partitions_at_once = self._width()
         try:
             self.carry()
         except _ErasedError:
@@ -116,6 +118,14 @@ class BucketSink(Sink):
             self._unwritten.put(partition, pack(moved))
         receipt.stored_at = stream.last_key
 
+    def _width(self) -> int:
+        unsent: Counter[str] = Counter()
+        for entry, file in self.context.queue.waiting():
+            unsent[self.partition(file)] += entry.unsent
+        many_small = sum(size > _SMALL_BYTES for size in unsent.values()) <= LARGE_AT_ONCE < len(unsent)
+        # Where an append may send the whole object again, even a small one takes memory.
+        return SMALL_AT_ONCE if many_small and not self.context.store().keeps_overwritten() else LARGE_AT_ONCE
+
     def _new_stream(self, keys: layout.Numbered) -> Stream:
         if (may_read := self._may_read.get()) is None:
             self._may_read.put("", may_read := self._can_read(keys))
@@ -148,10 +158,8 @@ class _ErasedError(Exception):
 
 
 class RawBatch(Batch):
-    def __init__(
-        self, sink: BucketSink, partition: str, most_bytes: int, in_memory_bytes: int, seals: bool = False
-    ) -> None:
-        self._sink, self._partition, self._seals, self._receipt = sink, partition, seals, Receipt()
+    def __init__(self, sink: BucketSink, partition: str, most_bytes: int, in_memory_bytes: int) -> None:
+        self._sink, self._partition, self._receipt = sink, partition, Receipt()
         self._most_bytes = most_bytes if sink.has_disk else in_memory_bytes
         self._spool: IO[bytes] = io.BytesIO()
         if sink.has_disk and most_bytes > in_memory_bytes:
@@ -177,9 +185,7 @@ class RawBatch(Batch):
         return sys.maxsize if self._receipt.size < self._most_bytes else 0
 
     def export(self, positions: Positions) -> Receipt:
-        self._sink.write(
-            self._partition, self._spool, self._receipt, positions, last=self._seals or not self.room()
-        )
+        self._sink.write(self._partition, self._spool, self._receipt, positions, last=not self.room())
         return self._receipt
 
     def close(self) -> None:
