@@ -76,7 +76,7 @@ def place(request, tmp_path, monkeypatch):
 @pytest.fixture
 def store(place, monkeypatch):
     watched = Watched(open_store(*place))
-    monkeypatch.setattr("runtelemetry.agent.process.agent.pod_store", lambda *_: watched)
+    monkeypatch.setattr("runtelemetry.agent.process.pod_store.pod_store", lambda *_: watched)
     return watched
 
 
