@@ -1,6 +1,6 @@
 """The webhook as a local process, called by a real API server through the chart's own configuration."""
 
-import base64
+import json
 import os
 import sys
 import tempfile
@@ -17,35 +17,38 @@ from dev.processes import background, free_port, wait_for
 
 NAMESPACE = "runtelemetry"
 IMAGE = "example.test/runtelemetry:1"
-_WANTED_KINDS = ("Secret", "Account", "Role", "Binding", "Service", "WebhookConfiguration")
+_WANTED_KINDS = ("Account", "Role", "Binding", "Service", "WebhookConfiguration")
 
 
 @contextmanager
-def running_webhook(cluster: Cluster, command: list[str] | None = None) -> Iterator[int]:
+def running_webhook(
+    cluster: Cluster, command: list[str] | None = None, values: dict | None = None
+) -> Iterator[int]:
     """Yields its process ID. It has only the chart's rights. `command` stands in for the real one."""
     port, metrics_port = free_port(), free_port()
     repository, tag = IMAGE.split(":")
     chart = ["template", "runtelemetry", REPOSITORY / "charts/runtelemetry", "--namespace", NAMESPACE]
     chart += [
-        "--no-hooks",
         "--kube-version=1.34",
+        "--values=-",
         "--set-string",
         f"image.repository={repository},image.tag={tag}",
     ]
-    objects = list(filter(None, yaml.safe_load_all(cluster.helm(*chart).stdout)))
+    objects = list(
+        filter(None, yaml.safe_load_all(cluster.helm(*chart, stdin=json.dumps(values or {})).stdout))
+    )
     cluster.install_crds()
     cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
     cluster.apply(*(_on_loopback(each, port) for each in objects if each["kind"].endswith(_WANTED_KINDS)))
 
     with tempfile.TemporaryDirectory(prefix="webhook-") as folder:
-        for name, content in _find(objects, "Secret", "tls")["data"].items():
-            Path(folder, name).write_bytes(base64.b64decode(content))
         (container,) = _find(objects, "Deployment", "webhook")["spec"]["template"]["spec"]["containers"]
         environment = {entry["name"]: entry.get("value", NAMESPACE) for entry in container["env"]}
         environment["KUBECONFIG"] = str(
             cluster.as_service_account(NAMESPACE, "runtelemetry-webhook").kubeconfig
         )
-        arguments = ["--port", port, "--metrics-port", metrics_port, "--cert-dir", folder]
+        environment["TMPDIR"] = folder
+        arguments = ["--port", port, "--metrics-port", metrics_port]
         with background(
             [*(command or [sys.executable, "-m", "runtelemetry", "webhook"]), *arguments],
             Path(folder, "webhook.log"),

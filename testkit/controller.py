@@ -1,12 +1,12 @@
-"""The real controller against a real API server, with the chart's certificate and only the chart's rights."""
+"""The real controller against a real API server, with only the chart's rights."""
 
-import base64
 import http.client
 import json
 import os
 import ssl
 import sys
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from urllib.request import urlopen
 
 import msgspec
@@ -15,6 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from dev import REPOSITORY
 from dev.processes import background, free_port, wait_for
+from runtelemetry import certificates
 from runtelemetry.api.status import PolicyStatus, RunTelemetryStatus
 from runtelemetry.contract import names
 from runtelemetry.contract.checkin import CHECK_IN_PATH, CheckIn, Reply
@@ -48,10 +49,10 @@ class Controller:
             if each["kind"] in rights and each["metadata"]["name"] in (ACCOUNT, PAUSES)
         ]
         cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}, *ours)
-        for name, content in next(each for each in objects if each["kind"] == "Secret")["data"].items():
-            (folder / name).write_bytes(base64.b64decode(content))
+        for name, content in certificates.renewed({}, ["localhost"], datetime.now(UTC)).items():
+            (folder / name).write_bytes(content)
         self.tls = ssl.create_default_context(cafile=folder / "ca.crt")
-        self.tls.check_hostname = False  # it is reached by address; the chart's own CA vouches for it
+        self.tls.check_hostname = False  # it is reached by address; its own authority vouches for it
         ports = ("--port", self.port, "--metrics-port", self.metrics_port)
         self.command = [sys.executable, "-m", "runtelemetry", "controller", *ports, "--cert-dir", folder]
         kubeconfig = cluster.as_service_account(NAMESPACE, ACCOUNT).kubeconfig
@@ -107,7 +108,7 @@ class Controller:
         where = (pod["metadata"]["name"], "--namespace", pod["metadata"]["namespace"])
         (folder / "token").write_text(self.token_of(pod))
         ca_pem = (self.folder / "ca.crt").read_text()
-        address = Address("127.0.0.1", self.port, f"{ACCOUNT}.{NAMESPACE}.svc", ca_pem, str(folder / "token"))
+        address = Address("127.0.0.1", self.port, "localhost", ca_pem, str(folder / "token"))
         settings = msgspec.structs.replace(
             settings_of(self.cluster.get("pod", *where)),
             paths=(str(folder / "telemetry"),),

@@ -39,3 +39,10 @@ def job(name="run", labels=None, **spec):
         "metadata": {"name": name, "labels": {NAME_LABEL: "rt"} if labels is None else labels},
         "spec": {"template": {"spec": pod()["spec"]}} | spec,
     }
+
+
+def owned_by(owner, body):
+    """`body` as the controller of `owner`, a stored object, would create it."""
+    reference = {key: owner[key] for key in ("apiVersion", "kind")} | {"controller": True}
+    reference |= {key: owner["metadata"][key] for key in ("name", "uid")}
+    return body | {"metadata": body["metadata"] | {"ownerReferences": [reference]}}

@@ -1,9 +1,9 @@
 """Reads a pod's owners from the API server, for the webhook and the controller. Only metadata is fetched."""
 
 import asyncio
+import re
 import time
 from http import HTTPStatus
-from urllib.parse import quote
 
 from runtelemetry import kube
 from runtelemetry.injection.owners import Owner, as_owner, reference_in
@@ -12,6 +12,7 @@ from runtelemetry.kube import Json
 
 _MOST_OWNERS = 8
 _MOST_REMEMBERED = 20_000
+_FETCHABLE = re.compile(r"(?:[a-z0-9][a-z0-9.-]*/)?[a-z0-9]+ [A-Za-z0-9][\w.:-]*")  # A version and a name.
 
 _Link = tuple[Owner, Owner | None]  # An owner, and the reference to its own.
 
@@ -34,9 +35,11 @@ class Lineage:
         return owners
 
     async def path_of(self, owner: Owner, namespace: str) -> str | None:
-        """None for a kind that the server does not have."""
-        version, key = quote(owner.api_version), (owner.api_version, owner.kind)
-        group_path = f"/apis/{version}" if owner.group else "/api/v1"
+        """None for a kind that the server does not have, and for a reference that could name nothing."""
+        if not _FETCHABLE.fullmatch(f"{owner.api_version} {owner.name}"):
+            return None
+        key = owner.api_version, owner.kind
+        group_path = f"/apis/{owner.api_version}" if owner.group else "/api/v1"
         if known := workload_of({"apiVersion": owner.api_version, "kind": owner.kind}):
             self._plurals[key] = known.plural
         if key not in self._plurals:
@@ -47,10 +50,10 @@ class Lineage:
             if (plural := next(plurals, None)) is None:
                 return None
             self._plurals[key] = plural
-        return f"{group_path}/namespaces/{namespace}/{self._plurals[key]}/{quote(owner.name, safe='')}"
+        return f"{group_path}/namespaces/{namespace}/{self._plurals[key]}/{owner.name}"
 
     def _link(self, reference: Owner, namespace: str) -> asyncio.Task[_Link]:
-        now, links, key = time.monotonic(), self._links, f"{namespace}/{reference.uid}"
+        now, links, key = time.monotonic(), self._links, f"{namespace}/{reference.name}/{reference.uid}"
         while links and (len(links) >= _MOST_REMEMBERED or next(iter(links.values()))[0] < now):
             del links[next(iter(links))]
         if key not in links or (links[key][1].done() and links[key][1].exception()):
@@ -68,6 +71,5 @@ class Lineage:
             body = None
         if body is None or body["metadata"]["uid"] != reference.uid:
             return reference, None
-        return as_owner(body | {"apiVersion": reference.api_version, "kind": reference.kind}), reference_in(
-            body
-        )
+        owner = as_owner(body | {"apiVersion": reference.api_version, "kind": reference.kind})
+        return owner, reference_in(body)

@@ -59,18 +59,47 @@ annotations:
 {{- end }}
 {{- end }}
 
-{{/*
-The data of the certificate's Secret, as JSON. Running agents trust the authority that they were admitted
-with, so an upgrade keeps it. The authority's own key is thrown away: it signs nothing else.
-*/}}
-{{- define "runtelemetry.certificate" -}}
-{{- $name := printf "%s-tls" (include "runtelemetry.fullname" .) -}}
-{{- with (lookup "v1" "Secret" .Release.Namespace $name).data -}}
-{{- pick . "ca.crt" "tls.crt" "tls.key" | toJson -}}
-{{- else -}}
-{{- $authority := genCAWithKey "runtelemetry-ca" 3650 (genPrivateKey "ecdsa") -}}
-{{- $serverNames := include "runtelemetry.serverNames" . | fromJsonArray -}}
-{{- $leaf := genSignedCertWithKey "runtelemetry" nil $serverNames 3650 $authority (genPrivateKey "ecdsa") -}}
-{{- dict "ca.crt" (b64enc $authority.Cert) "tls.crt" (b64enc $leaf.Cert) "tls.key" (b64enc $leaf.Key) | toJson -}}
+{{/* The Secret that holds the certificate. */}}
+{{- define "runtelemetry.certificateSecret" -}}
+{{- if and .Values.certManager.enabled .Values.certificate.secretName -}}
+{{- fail "Set certManager.enabled or certificate.secretName, and not both." -}}
 {{- end -}}
+{{- .Values.certificate.secretName | default (printf "%s-tls" (include "runtelemetry.fullname" .)) -}}
+{{- end }}
+
+{{/* Not empty if the servers make the certificate themselves. */}}
+{{- define "runtelemetry.makesCertificate" -}}
+{{- if not (or .Values.certManager.enabled .Values.certificate.secretName) }}true{{ end -}}
+{{- end }}
+
+{{/* A Role's rules for that. RBAC cannot limit `create` to a name. */}}
+{{- define "runtelemetry.certificateRules" -}}
+{{- if include "runtelemetry.makesCertificate" . }}
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ include "runtelemetry.certificateSecret" . }}]
+  verbs: [get, update]
+{{- end }}
+{{- end }}
+
+{{/* The match conditions of a hook on workloads: only what a person applies, and only when it is news. */}}
+{{- define "runtelemetry.submissionConditions" -}}
+- name: not-made-by-a-controller
+  expression: "!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false))"
+- name: created-or-relabelled
+  expression: >-
+    request.operation == 'CREATE'
+    || object.metadata.?labels[?'runtelemetry.dev/name'].orValue('')
+      != oldObject.metadata.?labels[?'runtelemetry.dev/name'].orValue('')
+{{- end }}
+
+{{/* In CEL: whether an update changes what we added to a pod. */}}
+{{- define "runtelemetry.oursChanged" -}}
+(object.metadata.?labels[?'runtelemetry.dev/name'].orValue('-')
+  != oldObject.metadata.?labels[?'runtelemetry.dev/name'].orValue('-')
+|| object.metadata.?annotations[?'runtelemetry.dev/admission'].orValue('')
+  != oldObject.metadata.?annotations[?'runtelemetry.dev/admission'].orValue('')
+|| object.spec.?initContainers.orValue([]).map(c, c.image)
+  != oldObject.spec.?initContainers.orValue([]).map(c, c.image))
 {{- end }}

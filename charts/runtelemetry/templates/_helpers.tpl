@@ -107,3 +107,8 @@ subjects:
 {{- define "runtelemetry.ownerKinds" -}}
 {{- range .Values.webhook.ownerKinds }}{{ .kind }}.{{ .group }},{{ end }}
 {{- end }}
+
+{{/* Not empty under Helm itself. Whatever applies the output of `helm template` would run hooks at once. */}}
+{{- define "runtelemetry.runsHooks" -}}
+{{- if lookup "v1" "Namespace" "" "kube-system" }}true{{ end -}}
+{{- end }}

@@ -7,7 +7,10 @@ Takes a dict of root, component, port, portName, servicePort, metricsPort, repli
 {{- $values := get $root.Values .component -}}
 {{- $this := list $root .component -}}
 {{- $fullname := include "runtelemetry.fullname" $root -}}
+{{- $isMounted := not (include "runtelemetry.makesCertificate" $root) -}}
 {{- $commonEnv := dict
+  "RUNTELEMETRY_CERTIFICATE_SECRET" (include "runtelemetry.certificateSecret" $root)
+  "RUNTELEMETRY_SERVER_NAMES" (include "runtelemetry.serverNames" $root | fromJsonArray | join ",")
   "RUNTELEMETRY_NAMESPACE" $root.Release.Namespace
   "RUNTELEMETRY_PAUSES_CONFIGMAP" (printf "%s-pauses" $fullname)
   "RUNTELEMETRY_LOG_LEVEL" $root.Values.logLevel
@@ -92,7 +95,7 @@ spec:
       containers:
         - name: {{ .component }}
           {{- include "runtelemetry.container" $root | nindent 10 }}
-          args: [{{ .component }}, --port={{ .port }}, --metrics-port={{ .metricsPort }}, --cert-dir=/tls]
+          args: [{{ .component }}, --port={{ .port }}, --metrics-port={{ .metricsPort }}{{ if $isMounted }}, --cert-dir=/tls{{ end }}]
           env:
             {{- range $name, $value := merge (dict) $values.env .env $commonEnv }}
             {{- if $value }}
@@ -122,9 +125,13 @@ spec:
           {{- end }}
           resources: {{ toJson $values.resources }}
           volumeMounts:
+            {{- if $isMounted }}
             - {name: tls, mountPath: /tls, readOnly: true}
+            {{- end }}
             - {name: tmp, mountPath: /tmp}
       volumes:
-        - {name: tls, secret: {secretName: {{ $fullname }}-tls}}
-        - {name: tmp, emptyDir: {}}
+        {{- if $isMounted }}
+        - {name: tls, secret: {secretName: {{ include "runtelemetry.certificateSecret" $root }}}}
+        {{- end }}
+        - {name: tmp, emptyDir: {medium: Memory}}  # It holds the certificate's key.
 {{- end }}

@@ -1,19 +1,16 @@
 {{- $groups := include "runtelemetry.namespaceGroups" . | fromJsonArray -}}
 {{- $everywhere := dict "failurePolicy" "Ignore" "requirements" (include "runtelemetry.seenNamespaces" . | fromJsonArray) -}}
+{{- $workloadRules := .Files.Get "generated/workload-rules.yaml" | fromYamlArray -}}
+{{- range .Values.webhook.ownerKinds }}
+{{- $rule := dict "apiGroups" (list .group) "resources" (list .plural) -}}
+{{- $workloadRules = append $workloadRules (merge $rule (first $workloadRules)) -}}
+{{- end }}
+{{- /* The webhook writes the bundle. Helm repeats it where it can, so that an upgrade leaves no gap. */ -}}
 {{- $caBundle := "" -}}
 {{- if not .Values.certManager.enabled }}
-{{- /* The Secret is in this file because each rendering of the certificate may make a new one. */ -}}
-{{- $certificate := include "runtelemetry.certificate" . | fromJson -}}
-{{- $caBundle = get $certificate "ca.crt" -}}
-apiVersion: v1
-kind: Secret
-metadata:
-  {{- include "runtelemetry.metadata" (list . "tls") | nindent 2 }}
-type: kubernetes.io/tls
-data:
-  {{- toYaml $certificate | nindent 2 }}
+{{- $secret := lookup "v1" "Secret" .Release.Namespace (include "runtelemetry.certificateSecret" .) -}}
+{{- $caBundle = dig "data" "ca.crt" "" $secret -}}
 {{- end }}
----
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -34,10 +31,26 @@ metadata:
 webhooks:
   - name: workloads.runtelemetry.dev
     {{- include "runtelemetry.webhookEntry" (list $ "/validate/workloads" $caBundle $everywhere) | nindent 4 }}
+    rules:
+      {{- toYaml $workloadRules | nindent 6 }}
+    matchConditions:
+      {{- include "runtelemetry.submissionConditions" . | nindent 6 }}
+  {{- if .Values.webhook.warnOnOtherKinds }}
+  - name: other-kinds.runtelemetry.dev
+    {{- include "runtelemetry.webhookEntry" (list $ "/validate/workloads" $caBundle $everywhere) | nindent 4 }}
     objectSelector:
       matchExpressions: [{key: runtelemetry.dev/name, operator: Exists}]
     rules:
-      {{- .Files.Get "generated/workload-rules.yaml" | trim | nindent 6 }}
+      - {apiGroups: ["*"], apiVersions: ["*"], resources: ["*"], operations: [CREATE, UPDATE], scope: Namespaced}
+    matchConditions:
+      {{- include "runtelemetry.submissionConditions" . | nindent 6 }}
+      {{- /* The core group is left out so that no Secret is ever sent to us. */}}
+      - name: no-other-hook-sees-it
+        expression: >-
+          !(request.resource.group in ['', 'runtelemetry.dev'])
+          && !(request.resource.resource + '.' + request.resource.group in
+          [{{ range $workloadRules }}'{{ first .resources }}.{{ first .apiGroups }}', {{ end }}''])
+  {{- end }}
   - name: resources.runtelemetry.dev
     {{- include "runtelemetry.webhookEntry" (list $ "/validate/resources" $caBundle $everywhere) | nindent 4 }}
     rules:
@@ -59,9 +72,17 @@ webhooks:
           request.operation == 'CREATE'
           ? object.spec.?initContainers.orValue([]).exists(c,
               c.name == 'runtelemetry-agent' && c.?restartPolicy.orValue('') != 'Always')
-          : (object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})
-            || object.metadata.?annotations[?'runtelemetry.dev/admission'].orValue('')
-              != oldObject.metadata.?annotations[?'runtelemetry.dev/admission'].orValue('')
-            || object.spec.?initContainers.orValue([]).map(c, c.image)
-              != oldObject.spec.?initContainers.orValue([]).map(c, c.image))
+          : {{- include "runtelemetry.oursChanged" $ | nindent 10 }}
   {{- end }}
+  # A policy may select a pod by any label, but an edit of those must not fail because the webhook is down.
+  - name: labels.pods.runtelemetry.dev
+    {{- include "runtelemetry.webhookEntry" (list $ "/validate/pods" $caBundle $everywhere) | nindent 4 }}
+    objectSelector:
+      matchExpressions: [{key: runtelemetry.dev/name, operator: Exists}]
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
+    matchConditions:
+      - name: only-other-labels-changed
+        expression: >-
+          object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})
+          && !{{ include "runtelemetry.oursChanged" . | indent 10 | trim }}

@@ -57,3 +57,4 @@ rules:
     resources: [configmaps]
     resourceNames: [{{ include "runtelemetry.fullname" . }}-pauses]
     verbs: [get, patch]
+  {{- include "runtelemetry.certificateRules" . | nindent 2 }}

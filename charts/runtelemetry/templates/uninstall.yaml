@@ -9,6 +9,7 @@ annotations:
   helm.sh/hook-weight: {{ quote . }}
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end -}}
+{{- if include "runtelemetry.runsHooks" . }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -53,3 +54,4 @@ spec:
           {{- include "runtelemetry.container" . | nindent 10 }}
           args: [release-finalizers]
           {{- include "runtelemetry.hookResources" . | nindent 10 }}
+{{- end }}

@@ -18,6 +18,7 @@
     "RUNTELEMETRY_IMAGE_ARCHITECTURES" (join "," .Values.image.architectures)
     "RUNTELEMETRY_OWNER_KINDS" (include "runtelemetry.ownerKinds" .)
     "RUNTELEMETRY_CONTROLLER_SERVICE" (printf "%s-controller" $fullname)
+    "RUNTELEMETRY_WEBHOOK_CONFIGURATION" (ternary "" (printf "%s-webhook" $fullname) .Values.certManager.enabled)
     "RUNTELEMETRY_CLUSTER_NAME" .Values.google.clusterName
     "RUNTELEMETRY_CLUSTER_LOCATION" .Values.google.clusterLocation
     "RUNTELEMETRY_AGENT_ENV" (toJson .Values.agent.env)
@@ -42,6 +43,12 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames: [trainingruns.runtelemetry.dev]
     verbs: [get]
+  {{- if not .Values.certManager.enabled }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [{{ $fullname }}-webhook]
+    verbs: [get, patch]
+  {{- end }}
 ---
 # Agents are given the controller's address, since a pod may have no cluster DNS.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -57,6 +64,7 @@ rules:
     resources: [configmaps]
     resourceNames: [{{ $fullname }}-pauses]
     verbs: [get]
+  {{- include "runtelemetry.certificateRules" . | nindent 2 }}
 {{- if .Values.webhook.podDisruptionBudget.enabled }}
 ---
 apiVersion: policy/v1

@@ -28,4 +28,8 @@ spec:
                   command:
                     - bash
                     - -c
-                    - bash train.sh run_name=llama base_output_directory=gs://my-bucket/out
+                    - >-
+                      python3 -m maxtext.trainers.pre_train.train run_name=llama
+                      base_output_directory=gs://my-bucket/out enable_goodput_recording=true monitor_goodput=true
+                  resources:
+                    limits: {google.com/tpu: 4}

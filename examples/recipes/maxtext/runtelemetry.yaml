@@ -4,7 +4,8 @@ metadata:
   name: maxtext
 spec:
   selector:
-    matchLabels: {xpk.google.com/workload: llama} # XPK puts the workload's name on its pods.
+    # Every pod of the workload has this label. Under Pathways, XPK's own is missing on the pod that runs MaxText.
+    matchLabels: {jobset.sigs.k8s.io/jobset-name: llama}
   storage:
     url: gs://my-bucket/telemetry # for the whole console, and the delivery records
   vertex:

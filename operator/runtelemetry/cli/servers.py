@@ -5,18 +5,21 @@ from typing import Annotated
 
 import typer
 
-CertDir = Annotated[Path, typer.Option(help="The folder with tls.crt, tls.key and ca.crt.", exists=True)]
+CertDir = Annotated[
+    Path | None,
+    typer.Option(help="A folder with tls.crt, tls.key and ca.crt. By default they are made.", exists=True),
+]
 MetricsPort = Annotated[int, typer.Option(help="The port for /healthz, /readyz and /metrics.")]
 
 
-def webhook(cert_dir: CertDir, port: int = 10250, metrics_port: MetricsPort = 8080) -> None:
+def webhook(cert_dir: CertDir = None, port: int = 10250, metrics_port: MetricsPort = 8080) -> None:
     """Serve the admission webhook."""
     from runtelemetry.webhook.main import main
 
     main(port, metrics_port, cert_dir)
 
 
-def controller(cert_dir: CertDir, port: int = 8443, metrics_port: MetricsPort = 8080) -> None:
+def controller(cert_dir: CertDir = None, port: int = 8443, metrics_port: MetricsPort = 8080) -> None:
     """Keep status, provision Vertex and answer check-ins."""
     from runtelemetry.controller.main import main
 

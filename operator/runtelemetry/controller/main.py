@@ -9,7 +9,7 @@ from pathlib import Path
 
 from prometheus_client import REGISTRY
 
-from runtelemetry import kube, logs, serving
+from runtelemetry import certificates, kube, logs, serving
 from runtelemetry.controller import pauses
 from runtelemetry.controller.check_in.server import CheckIns
 from runtelemetry.controller.metrics import Metrics
@@ -27,7 +27,7 @@ _TIDY_SECONDS = 10
 _BACKLOG = 64  # When CPU is short, agents wait in the kernel's queue and not in our memory.
 
 
-def main(port: int, metrics_port: int, cert_dir: Path) -> None:
+def main(port: int, metrics_port: int, cert_dir: Path | None) -> None:
     logs.configure()
     _tune_memory()
     asyncio.run(_serve(port, metrics_port, cert_dir))
@@ -42,7 +42,7 @@ def _tune_memory() -> None:
     gc.set_threshold(20_000, 2, 10)
 
 
-async def _serve(port: int, metrics_port: int, cert_dir: Path) -> None:
+async def _serve(port: int, metrics_port: int, cert_dir: Path | None) -> None:
     ready = asyncio.Event()
     async with kube.connect() as api, serving.serve_probes(metrics_port, ready.is_set):
         cluster = Cluster()
@@ -55,7 +55,8 @@ async def _serve(port: int, metrics_port: int, cert_dir: Path) -> None:
         await persistently("list TrainingRuns", training_runs.load)
         check_ins = CheckIns(api, cluster, provisioning, metrics)
         async with (
-            serving.serve_tls(check_ins.application(), port, cert_dir, _BACKLOG),
+            certificates.in_folder(api, cert_dir) as folder,
+            serving.serve_tls(check_ins.application(), port, folder, _BACKLOG),
             asyncio.TaskGroup() as group,
         ):
             chores = [

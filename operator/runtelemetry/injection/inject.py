@@ -65,7 +65,8 @@ def admit(pod: Json, decision: Decision, surroundings: Surroundings | None) -> O
 
 
 def _without_agent(original: Json, decision: Decision, notices: tuple[Notice, ...]) -> Outcome:
-    if all(notice.policy for notice in notices):  # The owner has nothing to hear, and Audit changes nothing.
+    # Audit changes nothing. A pod that Warn lets through is marked, so that status can name it.
+    if all(notice.policy and not notice.reason.startswith("Waived") for notice in notices):
         return Outcome(original, None, notices)
     pod = parts.without_ours(original)
     if not pod["spec"]["containers"]:  # The pod's only container has one of our names.
@@ -79,7 +80,9 @@ def _inject(original: Json, decision: Decision, spec: Telemetry, surroundings: S
     trainer = _containers(pod, decision.trainers)[0]
     seen = AgentVolumes(pod, trainer)
     settings, notices = _settings(decision, spec, seen, surroundings)
-    notices = [*decision.notices, *notices, *seen.notices, *maxtext.coexist(trainer, settings)]
+    notices = [*decision.notices, *notices, *seen.notices]
+    advice = (each for one in _containers(pod, decision.trainers) for each in maxtext.coexist(one, settings))
+    notices += dict.fromkeys(advice)
 
     asked = spec.agent or Agent()
     size = sizing.of_agent(pod, settings, asked.resources, surroundings.constraints)

@@ -1,57 +1,23 @@
 """Admission with no cluster: the webhook's own steps, with manifests for an API server."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Annotated, NotRequired, TypedDict
-
-import msgspec
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 from runtelemetry.api.manifests import Manifest, ManifestError
 from runtelemetry.api.policy import ClusterTelemetryPolicy
 from runtelemetry.api.resource import RunTelemetry
-from runtelemetry.contract.admission import Notice
-from runtelemetry.injection import amounts, pods, preview
+from runtelemetry.injection import pods, preview
 from runtelemetry.injection.amounts import Constraints
-from runtelemetry.injection.decision import Decision, View, decide
-from runtelemetry.injection.inject import Outcome, Surroundings, admit
+from runtelemetry.injection.decision import Decision, View
+from runtelemetry.injection.inject import Outcome, Surroundings
 from runtelemetry.injection.owners import as_owner
 from runtelemetry.injection.sidecar import Installation
 from runtelemetry.policy import scope
 from runtelemetry.policy.review import Findings, review_policy, review_resource
 
-
-# The parts of a pod that we read, and that the API server would have checked before calling us.
-class _Variable(TypedDict):
-    name: str
-    value: NotRequired[str]
-
-
-class _Mount(TypedDict):
-    name: str
-    mountPath: str
-
-
-class _Container(TypedDict):
-    name: str
-    command: NotRequired[list[str]]
-    args: NotRequired[list[str]]
-    env: NotRequired[list[_Variable]]
-    volumeMounts: NotRequired[list[_Mount]]
-
-
-class _Spec(TypedDict):
-    containers: Annotated[list[_Container], msgspec.Meta(min_length=1)]
-    initContainers: NotRequired[list[_Container]]
-
-
-class _Metadata(TypedDict, total=False):
-    labels: dict[str, str]
-    annotations: dict[str, str]
-
-
-class _Pod(TypedDict):
-    metadata: _Metadata
-    spec: _Spec
+_CONSULTED_KINDS = ("RunTelemetry", "ClusterTelemetryPolicy", "Namespace", "LimitRange", "ResourceQuota")
+_STAND_IN = "its controller builds its pods, so a stand-in is shown; rank, containers and volumes may differ"
 
 
 @dataclass(frozen=True)
@@ -59,17 +25,33 @@ class Explained:
     title: str
     decision: Decision
     outcome: Outcome
-    notices: Sequence[Notice]  # the outcome's, and those about the workload
+    caveat: str  # What the manifest cannot tell.
+
+
+@contextmanager
+def _blaming(manifest: Manifest) -> Iterator[None]:
+    try:
+        yield
+    except preview.MALFORMED as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise ManifestError(
+            f"{manifest.source}: Kubernetes would refuse {manifest.title}: {cause}"
+        ) from error
 
 
 class Manifests:
     """What the cluster would hold once all these were applied."""
 
-    def __init__(self, manifests: Sequence[Manifest], default_namespace: str) -> None:
-        self._default_namespace = default_namespace
+    def __init__(
+        self, manifests: Sequence[Manifest], default_namespace: str, installation: Installation
+    ) -> None:
+        self._default_namespace, self._installation = default_namespace, installation
         # As with `kubectl apply`, a later copy of an object replaces an earlier one.
         latest = {
-            (each.body.get("apiVersion"), each.title, self._namespace(each)): each for each in manifests
+            (each.body.get("apiVersion"), each.title, self._namespace(each))
+            if "name" in each.body["metadata"]
+            else number: each
+            for number, each in enumerate(manifests)
         }
         self._all = list(latest.values())
         self._by_kind: dict[tuple[str, str], list[Manifest]] = {}
@@ -89,8 +71,9 @@ class Manifests:
             for policy in self._policies
         }
         for manifest in self._all:
-            if notices := preview.label_notices(manifest.body):
-                found[manifest.title] = Findings(notices)
+            with _blaming(manifest):
+                if notices := preview.label_notices(manifest.body, self._installation.owner_kinds):
+                    found[manifest.title] = Findings(notices)
         for namespace, resources in self._resources.items():
             policies = scope.for_namespace(self._policies, self._namespace_labels(namespace))
             for resource in resources:
@@ -99,19 +82,18 @@ class Manifests:
                 )
         return found
 
-    def pods(self, installation: Installation) -> list[Explained]:
-        explained = []
+    def pods(self) -> tuple[list[Explained], list[str]]:
+        """Each first pod, and the titles of the objects that played no part."""
+        explained, unused = [], []
         for manifest in self._all:
-            try:
-                explained += self._pods_of(manifest, installation)
-            except (KeyError, TypeError, AttributeError, ValueError) as error:
-                cause = f"it has no {error}" if isinstance(error, KeyError) else error
-                raise ManifestError(
-                    f"{manifest.source}: Kubernetes would refuse {manifest.title}: {cause}"
-                ) from error
-        return explained
+            with _blaming(manifest):
+                found = self._pods_of(manifest)
+            explained += found
+            if not found and manifest.kind not in _CONSULTED_KINDS:
+                unused.append(manifest.title)
+        return explained, unused
 
-    def _pods_of(self, manifest: Manifest, installation: Installation) -> list[Explained]:
+    def _pods_of(self, manifest: Manifest) -> list[Explained]:
         namespace, body = self._namespace(manifest), manifest.body
         view = View(self._resources.get(namespace, ()), self._policies, self._namespace_labels(namespace))
         constraints = Constraints(
@@ -120,20 +102,18 @@ class Manifests:
                 for kind in ("LimitRange", "ResourceQuota")
             )
         )
+        surroundings = Surroundings(self._installation, constraints, request=as_owner(body))
         explained = []
-        for first in preview.first_pods(body, namespace):
-            msgspec.convert(first.pod, _Pod)
-            pod = amounts.with_defaults(first.pod, constraints)
-            decision = decide(pod, replace(view, owners=first.owners))
-            outcome = admit(
-                pod, decision, Surroundings(installation, constraints, first.job, request=as_owner(body))
-            )
-            stand_in = Notice("StandIn", "its controller builds its pods, so a stand-in is shown")
+        for first in self._first_pods(manifest):
             title = f"{manifest.title}{f' ({first.role})' if first.role else ''} in {namespace}"
-            explained.append(
-                Explained(title, decision, outcome, [*[stand_in] * first.is_stand_in, *outcome.notices])
-            )
+            caveat = _STAND_IN if first.is_stand_in else first.caveat
+            explained.append(Explained(title, *preview.judge(first, view, surroundings), caveat))
         return explained
+
+    def _first_pods(self, manifest: Manifest) -> list[preview.Preview]:
+        return preview.first_pods(
+            manifest.body, self._namespace(manifest), (), self._installation.owner_kinds
+        )
 
     def _namespace(self, manifest: Manifest) -> str:
         if manifest.kind == "Namespace":

@@ -28,9 +28,8 @@ class Facts:
     owner_kinds: frozenset[str] = frozenset()
 
     def number(self, key: str, default: int = 0) -> int:
-        text = (self.marks.get(key) or self.variables.get(key, "")).rpartition(":")[
-            2
-        ]  # An elastic job has 1:4.
+        """Of a range, such as an elastic job's 1:4, the upper end."""
+        text = (self.marks.get(key) or self.variables.get(key, "")).rpartition(":")[2]
         return int(text) if re.fullmatch("[0-9]{1,9}", text) else default
 
     @property

@@ -1,70 +1,20 @@
 """The workload kinds. A new kind is one entry in WORKLOADS, from which the chart's rules are generated."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 from runtelemetry.contract import names
 from runtelemetry.contract.settings import Identity
-from runtelemetry.injection import pods, ranks
+from runtelemetry.injection import pod_templates, pods, ranks
 from runtelemetry.injection.owners import Owner
+from runtelemetry.injection.pod_templates import Marks, Template, find
 from runtelemetry.injection.pods import Json
 from runtelemetry.injection.ranks import ARGO, JOBSET, KUBEFLOW, LWS, TRAINJOB_STEP
 
-Marks = Mapping[str, str]
-
-_RAY_SUBMITTER = "ray-job-submitter"
-_ROLE_OF_FIELD = {"leaderTemplate": "leader", "workerTemplate": "worker", "headGroupSpec": "head"}
+RAY_SUBMITTER = "ray-job-submitter"
 
 
-class Template(NamedTuple):
-    body: Json
-    role: str = ""  # its name among the workload's templates, such as "worker"
-    position: int = 0
-    owner: Json | None = None  # the Job, or the like, whose `spec.template` it is
-
-
-def _find(node: Any, steps: list[str], found: Template) -> Iterator[Template]:
-    """Follow a dotted path, in which `*` is every item of a list or mapping."""
-    if not node:
-        return
-    if not steps:
-        yield found._replace(body=node)
-    elif steps[0] == "*":
-        roles = (
-            node
-            if isinstance(node, dict)
-            else (item.get("name") or item.get("groupName", "") for item in node)
-        )
-        for position, (role, item) in enumerate(
-            zip(roles, node.values() if isinstance(node, dict) else node, strict=True)
-        ):
-            yield from _find(item, steps[1:], found._replace(role=role.lower(), position=position))
-    else:
-        owner = node if steps == ["spec", "template"] else found.owner
-        role = _ROLE_OF_FIELD.get(steps[0], found.role)
-        yield from _find(node.get(steps[0]), steps[1:], found._replace(owner=owner, role=role))
-
-
-def _first_kubeflow_pod(template: Template, body: Json) -> Marks:
-    (specs,) = (value for key, value in body["spec"].items() if key.endswith("ReplicaSpecs"))
-    has_leader = not {"master", "chief"}.isdisjoint(map(str.lower, specs))
-    return {KUBEFLOW + "replica-type": template.role} | ({"RANK": ""} if has_leader else {})
-
-
-def _first_mpi_pod(template: Template, body: Json) -> Marks:
-    launcher_works = bool(body["spec"].get("runLauncherAsWorker"))
-    index = {"worker": str(int(launcher_works)), **({"launcher": "0"} if launcher_works else {})}
-    marks = {KUBEFLOW + "job-role": template.role}
-    return marks | ({KUBEFLOW + "replica-index": index[template.role]} if template.role in index else {})
-
-
-def _first_ray_pod(template: Template, _: Json) -> Marks:
-    role = template.role
-    return {"ray.io/node-type": role, "ray.io/group": role, "ray.io/worker-group-replica-index": "0"}
-
-
-def _never(_: object) -> bool:
+def _never(*_: object) -> bool:
     return False
 
 
@@ -79,12 +29,13 @@ class Workload:
     first_pod: Callable[[Template, Json], Marks] = lambda *_: {}  # The marks on a template's first pod.
     recognises: Callable[[Marks], bool] = lambda _: True  # For a pod whose owners are not known.
     container: str = ""  # What the kind calls its training container.
-    adds_command: Callable[[Template], bool] = _never  # Whether its controller supplies a missing command.
+    adds_command: Callable[[Template, Json], bool] = _never  # Whether its controller supplies a missing one.
     is_training: bool = True  # Whether a policy with no podSelector covers all its pods.
     is_a_run: bool = True  # Otherwise it only holds workloads, each of which is one.
+    caveat: str = ""  # What `explain` cannot know of it.
 
     def templates(self, body: Json) -> list[Template]:
-        return [found for path in self.template_paths for found in _find(body, path.split("."), Template({}))]
+        return [found for path in self.template_paths for found in find(body, path.split("."), Template({}))]
 
     def among(self, owners: Sequence[Owner]) -> Owner | None:
         return next((each for each in owners if (each.group, each.kind) == (self.group, self.kind)), None)
@@ -100,7 +51,7 @@ def _kubeflow(kind: str, recognises: Callable[[Marks], bool] = _never) -> Worklo
         KUBEFLOW + "job-name",
         ranks.of_kubeflow_job,
         (f"spec.{field}ReplicaSpecs.*.template",),
-        _first_kubeflow_pod,
+        pod_templates.of_kubeflow_job,
         recognises,
         container={"tf": "tensorflow"}.get(framework, framework),
     )
@@ -109,8 +60,9 @@ def _kubeflow(kind: str, recognises: Callable[[Marks], bool] = _never) -> Worklo
 def _ray(kind: str, run_label: str, cluster: str) -> Workload:
     paths = (f"{cluster}.headGroupSpec.template", f"{cluster}.workerGroupSpecs.*.template")
     plural = f"{kind.lower()}s"
+    first_pod, adds_command = pod_templates.of_ray, pod_templates.ray_adds_command
     return Workload(
-        kind, "ray.io", plural, run_label, ranks.of_ray, paths, _first_ray_pod, adds_command=lambda _: True
+        kind, "ray.io", plural, run_label, ranks.of_ray, paths, first_pod, adds_command=adds_command
     )
 
 
@@ -136,11 +88,7 @@ WORKLOADS = (
         JOBSET + "jobset-name",
         ranks.of_jobset,
         ("spec.replicatedJobs.*.template.spec.template",),
-        lambda it, _: {
-            JOBSET + "replicatedjob-name": it.role,
-            JOBSET + "job-global-index": str(it.position),
-            ranks.COMPLETION_INDEX: "0",
-        },
+        pod_templates.of_jobset,
     ),
     *map(_kubeflow, ("JAXJob", "TFJob", "XGBoostJob", "PaddleJob")),
     Workload(
@@ -150,9 +98,9 @@ WORKLOADS = (
         KUBEFLOW + "job-name",
         ranks.of_mpi_job,
         ("spec.mpiReplicaSpecs.*.template",),
-        _first_mpi_pod,
+        pod_templates.of_mpi_job,
         lambda marks: marks.get(KUBEFLOW + "job-role") in ("launcher", "worker"),
-        adds_command=lambda it: it.role == "worker" and not it.body["spec"]["containers"][0].get("args"),
+        adds_command=pod_templates.mpi_adds_command,
     ),
     _kubeflow("PyTorchJob", recognises=lambda _: True),
     _ray("RayJob", "", "spec.rayClusterSpec"),  # Its submitter has no label of a cluster.
@@ -164,7 +112,7 @@ WORKLOADS = (
         LWS + "name",
         ranks.of_leader_worker_set,
         ("spec.leaderWorkerTemplate.leaderTemplate", "spec.leaderWorkerTemplate.workerTemplate"),
-        lambda it, _: {LWS + "worker-index": "1" if it.role == "worker" else "0"},
+        pod_templates.of_leader_worker_set,
     ),
     Workload(
         "Job",
@@ -173,7 +121,8 @@ WORKLOADS = (
         "volcano.sh/job-name",
         ranks.of_volcano,
         ("spec.tasks.*.template",),
-        lambda it, _: {"volcano.sh/task-spec": it.role or f"default{it.position}"},
+        pod_templates.of_volcano,
+        adds_command=lambda _, body: "ray" in body["spec"].get("plugins", ()),
     ),
     Workload("Workflow", "argoproj.io", "workflows", ARGO + "workflow", ranks.of_argo, container="main"),
     Workload("Job", "batch", "jobs", _JOB_NAME, ranks.of_job, ("spec.template",)),
@@ -182,7 +131,8 @@ WORKLOADS = (
         "sagemaker.amazonaws.com",
         "hyperpodpytorchjobs",
         template_paths=("spec.replicaSpecs.*.template",),
-        first_pod=lambda it, _: {ranks.POD_INDEX: "0"},
+        first_pod=lambda *_: {ranks.POD_INDEX: "0"},
+        caveat="its controller is not public, so the rank is a guess: the number that ends the pod's name",
     ),
     Workload(
         "StatefulSet",
@@ -265,7 +215,7 @@ def trainers(pod: Json, owners: Sequence[Owner]) -> list[Json]:
     first = next(filter(None, (pods.named(candidates or containers, name) for name in choices)), None)
     first = first or (candidates or containers)[0]
     # A RayJob's driver prints through its submitter.
-    others = (each for each in containers if each in candidates or each["name"] == _RAY_SUBMITTER)
+    others = (each for each in containers if each in candidates or each["name"] == RAY_SUBMITTER)
     return [first, *(each for each in others if each is not first)]
 
 

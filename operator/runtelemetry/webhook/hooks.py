@@ -3,14 +3,15 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 
 from runtelemetry.api.base import InvalidResourceError
 from runtelemetry.api.policy import ClusterTelemetryPolicy
 from runtelemetry.api.resource import RunTelemetry
 from runtelemetry.backoff import Backoff
 from runtelemetry.contract.admission import Notice
-from runtelemetry.injection import amounts, guards, pods, preview
+from runtelemetry.injection import guards, pods, preview
 from runtelemetry.injection.decision import Decision, asked_for, decide
 from runtelemetry.injection.inject import Surroundings, admit
 from runtelemetry.injection.owners import Owner
@@ -18,7 +19,6 @@ from runtelemetry.injection.sidecar import Installation
 from runtelemetry.injection.workloads import workload_of
 from runtelemetry.kube import Json
 from runtelemetry.policy import scope
-from runtelemetry.policy.merge import as_refusal
 from runtelemetry.policy.review import review_policy, review_resource
 from runtelemetry.webhook.reads import Cluster
 from runtelemetry.webhook.review import Answer, Request
@@ -51,17 +51,27 @@ class Hooks:
 
     async def validate_workload(self, request: Request) -> Answer:
         """A pod's own warnings go to the controller that creates it, where no person sees them."""
-        notices = preview.label_notices(request.object, self.installation().owner_kinds)
-        if notices or workload_of(request.object) is None:
-            return Answer(notices)
-        for first in preview.first_pods(request.object, request.namespace):
-            view, surroundings = await asyncio.gather(
-                self.cluster.view(first.pod, first.owners), self._surroundings(first.pod, request)
+        body, readable_kinds = request.object, self.installation().owner_kinds
+        notices = preview.label_notices(body, readable_kinds)
+        if request.old_object and not notices and workload_of(body):
+            notices.append(
+                Notice("Relabelled", "pods that exist stay as they are; the label holds for new ones")
             )
-            pod = amounts.with_defaults(first.pod, surroundings.constraints)
-            outcome = admit(pod, decide(pod, view), replace(surroundings, job=first.job))
-            notices += [*outcome.notices, *map(as_refusal, outcome.refusals)]
-        return Answer(notices)
+        with suppress(*preview.MALFORMED):  # Saying what is wrong with it is up to its own controller.
+            for first in preview.first_pods(body, request.namespace, (), readable_kinds):
+                view, surroundings = await asyncio.gather(
+                    self.cluster.view(first.pod, first.owners), self._surroundings(first.pod, request)
+                )
+                _, outcome = preview.judge(first, view, surroundings)
+                # Other webhooks may still change the real pod, so this one's refusals are only told.
+                notices += outcome.notices
+                notices += (
+                    Notice(each.reason, f"its pods will be refused: {each.message}")
+                    for each in outcome.refusals
+                )
+        return Answer(
+            notices, outcome="warned" if any(each.concerns_tenant for each in notices) else "allowed"
+        )
 
     async def validate_pod(self, request: Request) -> Answer:
         if (old := request.old_object) is None:

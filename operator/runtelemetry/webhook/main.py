@@ -13,11 +13,12 @@ import aiohttp
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from runtelemetry import kube, logs, serving
+from runtelemetry import certificates, kube, logs, serving
 from runtelemetry.contract import names
 from runtelemetry.contract.settings import Controller
 from runtelemetry.injection.owners import as_owner
 from runtelemetry.injection.sidecar import Installation
+from runtelemetry.webhook import trust
 from runtelemetry.webhook.hooks import Hooks
 from runtelemetry.webhook.reads import Cluster
 from runtelemetry.webhook.review import serve
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 
 _MAX_REVIEW_BYTES = 8 * 2**20  # the API server takes objects of up to 3 MiB, and an update carries two
 _READ_TIMEOUT_SECONDS = 2.5  # the API server waits 3 s for us
-_REFRESH_SECONDS = 30
+_REFRESH_SECONDS = 10
 _FAREWELL_SECONDS = 2
 
 
@@ -49,7 +50,7 @@ def installation_from(environment: Mapping[str, str]) -> Installation:
 
 
 class _Readiness:
-    """We are ready once we can read our resources and know where agents should check in."""
+    """We are ready once we can read our resources, are trusted, and know where agents should check in."""
 
     def __init__(self, api: kube.Api, cert_dir: Path) -> None:
         self._api, self._cert_dir = api, cert_dir
@@ -60,8 +61,11 @@ class _Readiness:
         while True:
             try:
                 await self._api.request("GET", kube.POLICIES_PATH, params={"limit": 1})
-                controller, since = await self._find_controller(), await self._run_ids_since()
+                ca_pem = (self._cert_dir / "ca.crt").read_text()
+                controller, since = await self._find_controller(ca_pem), await self._run_ids_since()
                 self.installation = replace(self.installation, controller=controller, run_ids_since=since)
+                if name := os.environ.get("RUNTELEMETRY_WEBHOOK_CONFIGURATION"):
+                    await trust.publish(self._api, name, ca_pem)
                 self.ready = True
             except (kube.ApiError, aiohttp.ClientError, OSError) as error:
                 log.warning("cannot read the cluster: %r", error)
@@ -73,7 +77,7 @@ class _Readiness:
         definition = await self._api.get(path, metadata_only=True)
         return (as_owner(definition).created_at or 0) if definition else 0
 
-    async def _find_controller(self) -> Controller | None:
+    async def _find_controller(self, ca_pem: str) -> Controller | None:
         name, namespace = (
             os.environ.get("RUNTELEMETRY_CONTROLLER_SERVICE"),
             os.environ["RUNTELEMETRY_NAMESPACE"],
@@ -83,9 +87,7 @@ class _Readiness:
         content = await self._api.request("GET", f"/api/v1/namespaces/{namespace}/services/{name}")
         spec = json.loads(content)["spec"]
         port = next(port["port"] for port in spec["ports"] if port["name"] == "check-in")
-        return Controller(
-            spec["clusterIP"], port, f"{name}.{namespace}.svc", (self._cert_dir / "ca.crt").read_text()
-        )
+        return Controller(spec["clusterIP"], port, f"{name}.{namespace}.svc", ca_pem)
 
 
 def _hang_up_after(stop: asyncio.Event) -> Middleware:
@@ -101,12 +103,16 @@ def _hang_up_after(stop: asyncio.Event) -> Middleware:
     return hang_up
 
 
-async def _serve(port: int, metrics_port: int, cert_dir: Path) -> None:
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with kube.connect(_READ_TIMEOUT_SECONDS) as api, asyncio.TaskGroup() as tasks:
-        readiness = _Readiness(api, cert_dir)
+async def _serve(port: int, metrics_port: int, cert_dir: Path | None) -> None:
+    async with (
+        kube.connect(_READ_TIMEOUT_SECONDS) as api,
+        certificates.in_folder(api, cert_dir) as folder,
+        asyncio.TaskGroup() as tasks,
+    ):
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        readiness = _Readiness(api, folder)
         keeping_up = tasks.create_task(readiness.keep_up())
         hooks = Hooks(Cluster(api), lambda: readiness.installation)
         app = web.Application(client_max_size=_MAX_REVIEW_BYTES, middlewares=[_hang_up_after(stop)])
@@ -118,7 +124,7 @@ async def _serve(port: int, metrics_port: int, cert_dir: Path) -> None:
         }.items():
             app.router.add_post(f"/{path}", serve(path, hook))
         async with (
-            serving.serve_tls(app, port, cert_dir),
+            serving.serve_tls(app, port, folder),
             serving.serve_probes(metrics_port, lambda: readiness.ready),
         ):
             log.info("serving admission on port %d", port)
@@ -127,6 +133,6 @@ async def _serve(port: int, metrics_port: int, cert_dir: Path) -> None:
         keeping_up.cancel()
 
 
-def main(port: int, metrics_port: int, cert_dir: Path) -> None:
+def main(port: int, metrics_port: int, cert_dir: Path | None) -> None:
     logs.configure()
     asyncio.run(_serve(port, metrics_port, cert_dir))

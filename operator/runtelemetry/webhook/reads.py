@@ -92,8 +92,8 @@ class Cluster:
         return Constraints(*await asyncio.gather(*map(self._items, paths)))
 
     async def job(self, namespace: str, name: str | None) -> Json | None:
-        path = f"/apis/batch/v1/namespaces/{namespace}/jobs/{quote(name or '', safe='')}"
-        return await self._reads.get(path) if name else None
+        path = await self._lineage.path_of(Owner("batch/v1", "Job", name), namespace) if name else None
+        return await self._reads.get(path) if path else None
 
     async def pause(self, namespace: str) -> Pause | None:
         if time.monotonic() - self._pauses_read_at > _PAUSES_FRESH_SECONDS and (path := kube.pauses_path()):

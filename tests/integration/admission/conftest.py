@@ -6,12 +6,18 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+import yaml
 
+from dev import REPOSITORY
 from dev.cluster import Cluster
 from dev.control_plane import running_api_server
-from dev.tools import KUBERNETES, OLDEST_KUBERNETES
+from dev.tools import KUBERNETES
 from dev.webhook import NAMESPACE, running_webhook
+from runtelemetry.injection.workloads import WORKLOADS
 from testkit import skipping_if_unavailable
+
+_EXAMPLES = (yaml.safe_load(path.read_text()) for path in (REPOSITORY / "examples/workloads").iterdir())
+_EXAMPLE_VERSIONS = dict(each["apiVersion"].split("/") for each in _EXAMPLES)
 
 
 @dataclass
@@ -45,10 +51,21 @@ class Tenant:
         self.cluster.apply(body)
 
 
-@pytest.fixture(scope="session", params=[KUBERNETES, OLDEST_KUBERNETES])
+def pytest_generate_tests(metafunc):
+    """Only the modules that say so depend on the API server's version."""
+    versions = getattr(metafunc.module, "KUBERNETES_VERSIONS", [KUBERNETES])
+    metafunc.parametrize("admitting", versions, indirect=True, scope="session")
+
+
+@pytest.fixture(scope="session")
 def admitting(request):
     """An API server of its own, since the webhook sees every namespace."""
-    with skipping_if_unavailable(), running_api_server(request.param) as cluster, running_webhook(cluster):
+    values = {"webhook": {"ownerKinds": [{"group": "example.test", "kind": "Sweep", "plural": "sweeps"}]}}
+    with (
+        skipping_if_unavailable(),
+        running_api_server(request.param) as cluster,
+        running_webhook(cluster, values=values),
+    ):
         yield cluster
 
 
@@ -60,6 +77,27 @@ def new_tenant(admitting):
 @pytest.fixture
 def tenant(new_tenant):
     return new_tenant()
+
+
+def _definition(kind, group, plural):
+    anything = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    versions = {"kubeflow.org": ["v1", "v2beta1"]}.get(group, [_EXAMPLE_VERSIONS.get(group, "v1")])
+    served = [{"name": v, "served": True, "storage": v == versions[0], "schema": anything} for v in versions]
+    names = {"kind": kind, "plural": plural}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {"group": group, "scope": "Namespaced", "names": names, "versions": served},
+    }
+
+
+@pytest.fixture(scope="session")
+def kinds_installed(admitting):
+    kinds = [(each.kind, each.group, each.plural) for each in WORKLOADS if "." in each.group]
+    kinds += [("Sweep", "example.test", "sweeps"), ("Study", "example.test", "studies")]
+    admitting.apply(*(_definition(*each) for each in kinds))
+    admitting.kubectl("wait", "--for=condition=Established", "crds", "--all")
 
 
 class _Stripper(BaseHTTPRequestHandler):

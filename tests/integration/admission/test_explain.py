@@ -11,7 +11,7 @@ from dev.webhook import IMAGE
 from runtelemetry.api import manifests
 from runtelemetry.cli.app import app
 from runtelemetry.injection import parts, pods, preview
-from testkit.manifests import job
+from testkit.manifests import job, owned_by
 
 FOLDERS = sorted({path.parent for path in (REPOSITORY / "examples").rglob("*.yaml")})
 
@@ -20,10 +20,10 @@ def injected_parts(pod):
     """What we add, less the API server's defaults and the addresses that the chart supplies."""
     settings = pods.settings_of(pod)
     containers = [*pod["spec"]["initContainers"], *pod["spec"]["containers"]]
+    identity = replace(settings.identity, pod="", pod_uid="", run_id=bool(settings.identity.run_id))
+    identity = replace(identity, run_name=identity.run_name.lower())  # A schedule's runs end in TIME.
     return {
-        "settings": replace(
-            settings, controller=None, identity=replace(settings.identity, pod="", pod_uid="")
-        ),
+        "settings": replace(settings, controller=None, identity=identity, workload=settings.workload.command),
         "admission": pods.admission_of(pod),
         "volumes": [
             each["name"] for each in pod["spec"]["volumes"] if each["name"].startswith("runtelemetry-")
@@ -49,8 +49,23 @@ def injected_parts(pod):
     }
 
 
+def real_pods(tenant, body):
+    """Creates the workload and each template's first pod, with a Job between where there would be one."""
+    firsts = preview.first_pods(body, tenant.namespace)
+    top = tenant.create(body)[0] if firsts else None
+    for first in firsts:
+        owner, labels = top, first.pod["metadata"]["labels"]
+        if first.job and first.job is not body:
+            name = labels.get("batch.kubernetes.io/job-name", first.role)
+            sizes = {key: first.job["spec"].get(key) for key in ("completions", "parallelism")}
+            owner = tenant.create(owned_by(top, job(name.lower(), {}, **sizes)))[0]
+        first.pod["metadata"]["generateName"] = "pod-"
+        first.pod["spec"].pop("serviceAccountName", None)  # The account is not among the examples.
+        yield tenant.create(owned_by(owner, first.pod), "--dry-run=server")[0]
+
+
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_explain_matches_a_server_side_dry_run(new_tenant, folder):
+def test_explain_matches_a_server_side_dry_run(new_tenant, kinds_installed, folder):
     bodies = [manifest.body for manifest in manifests.read([folder])]
     declared = next((body for body in bodies if body["kind"] == "Namespace"), {})
     tenant = new_tenant(pods.labels_of(declared))
@@ -62,14 +77,7 @@ def test_explain_matches_a_server_side_dry_run(new_tenant, folder):
     explained = json.loads(CliRunner().invoke(app, arguments, input=json.dumps(bodies)).stdout)
 
     tenant.apply(*(body for body in bodies if body["kind"] in ("RunTelemetry", "ClusterTelemetryPolicy")))
-    firsts = [first for body in bodies for first in preview.first_pods(body, tenant.namespace)]
-    assert len(firsts) == len(explained) > 0
-    for number, (first, entry) in enumerate(zip(firsts, explained, strict=True)):
-        if first.job:
-            sizes = {key: first.job["spec"].get(key) for key in ("completions", "parallelism")}
-            owner = tenant.create(job(f"owner-{number}", labels={}, **sizes))[0]["metadata"]
-            reference = {"apiVersion": "batch/v1", "kind": "Job", "name": owner["name"], "uid": owner["uid"]}
-            first.pod["metadata"]["ownerReferences"] = [reference]
-        first.pod["spec"].pop("serviceAccountName", None)  # the account is not among the examples
-        stored, _ = tenant.create(first.pod, "--dry-run=server")
+    real = [each for body in bodies for each in real_pods(tenant, body)]
+    assert len(real) == len(explained) > 0
+    for stored, entry in zip(real, explained, strict=True):
         assert injected_parts(stored) == injected_parts(entry["pod"]), entry["workload"]

@@ -4,11 +4,13 @@ import json
 
 import pytest
 
+from dev.tools import KUBERNETES, OLDEST_KUBERNETES
 from runtelemetry.contract import names
 from runtelemetry.injection import pods
 from testkit import wait_for
 from testkit.manifests import STORAGE, container, job, pod, policy, resource
 
+KUBERNETES_VERSIONS = [KUBERNETES, OLDEST_KUBERNETES]
 EVERYTHING = resource(storage=STORAGE | {"credentialsSecret": "keys"}, console={"logInterval": 10})
 ONE_CORE = {"cpu": "1", "memory": "1Gi"}
 SIZED = {"resources": {"limits": ONE_CORE}}
@@ -156,18 +158,6 @@ def test_a_copy_of_an_injected_pod_gets_one_agent(tenant):
 
 def test_a_jobs_owner_hears_its_pods_warnings(tenant):
     assert "names RunTelemetry rt, which is not in this namespace" in tenant.create(job())[1]
-
-
-def test_labelling_an_existing_job_warns_and_replacing_a_labelled_one_works(tenant):
-    tenant.apply(EVERYTHING, job("late", labels={"a": "b"}), job("early"))
-    assert (
-        "delete it and create it again"
-        in tenant.kubectl("label", "job", "late", f"{names.NAME_LABEL}=rt").stderr
-    )
-    stored = tenant.cluster.get("job", "early", "--namespace", tenant.namespace)
-    del stored["spec"]["template"]["metadata"]["labels"][names.NAME_LABEL]
-    replaced = tenant.kubectl("replace", "--filename=-", "--output=json", stdin=json.dumps(stored))
-    assert pods.labels_of(json.loads(replaced.stdout)["spec"]["template"])[names.NAME_LABEL] == "rt"
 
 
 def test_a_pod_under_an_enforced_policy_cannot_be_edited_out_of_it(tenant):

@@ -1,4 +1,7 @@
+from dev.tools import KUBERNETES, OLDEST_KUBERNETES
 from testkit.manifests import STORAGE, pod, policy, resource
+
+KUBERNETES_VERSIONS = [KUBERNETES, OLDEST_KUBERNETES]
 
 
 def test_cel_refuses_each_bad_value_with_its_field_and_remedy(tenant):

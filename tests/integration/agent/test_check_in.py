@@ -16,7 +16,7 @@ from testkit import wait_for
 from testkit.certificates import self_signed
 from testkit.event_files import NAME, header, write
 
-SERVICE = "controller.runtelemetry.svc"
+SERVICE = "localhost"  # The agent looks this up when the address fails.
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -76,12 +76,19 @@ def test_limits_reach_the_relays_once_the_controller_is_back(server, start, sett
     wait_for(lambda: live.read_bytes() == b'{"consoleLinesPerSecond":2.0}')
 
 
+def test_a_controller_that_was_installed_again_at_another_address_is_found_by_name(
+    server, start, settings_with
+):
+    start(settings_with(controller=replace(server.address, host="127.0.0.2")))
+    assert wait_for(lambda: server.heard)[0][0] == "Bearer first"
+
+
 def test_an_impostor_gets_no_token_and_delivery_goes_on(
     server, start, settings_with, watched, monkeypatch, caplog
 ):
     monkeypatch.setattr(agent_module, "CLOSING_SECONDS", 0.2)
     write(watched / NAME, header())
-    agent = start(settings_with(controller=replace(server.address, server_name="other.svc")))
+    agent = start(settings_with(controller=replace(server.address, server_name="127.0.0.1")))
     wait_for(lambda: "CERTIFICATE_VERIFY_FAILED" in caplog.text)
     assert agent.drain().sinks["events"].state == "ok"
     assert server.heard == []

@@ -1,21 +1,24 @@
 """The chart, installed by the real Helm on real API servers. No pod runs, so the webhook is always down."""
 
+import asyncio
 import base64
 import json
+import re
 import shutil
 from functools import partial
+from itertools import pairwise
 
 import pytest
 import yaml
-from cryptography import x509
 
-from dev import REPOSITORY
 from dev.control_plane import running_api_server
 from dev.node.release import CHART
 from dev.processes import run
 from dev.tools import KUBERNETES, OLDEST_KUBERNETES
+from runtelemetry import certificates, kube
 from runtelemetry.contract import names
 from testkit import skipping_if_unavailable, wait_for
+from testkit.certificates import self_signed
 
 NAMESPACE = "operator"
 IMAGE = {"image": {"repository": "registry.example.com/runtelemetry"}}
@@ -136,28 +139,44 @@ def test_only_updates_that_could_undo_injection_wait_for_the_webhook(cluster):
     assert waits("annotate", "pod/pod", f"{names.ADMISSION_ANNOTATION}={{}}")
     assert waits("set", "image", "pod/pod", f"{names.AGENT_CONTAINER}=other")
     assert not waits("set", "image", "pod/pod", "trainer=other")
+    assert not waits("label", "pod/pod", "team=other")
     assert not waits("annotate", "pod/pod", "note=hello")
     assert not waits("patch", "pod/pod", '--patch={"metadata": {"finalizers": ["example.com/x"]}}')
 
 
-def test_an_upgrade_keeps_the_certificate_and_the_api_server_trusts_it(cluster):
-    secret = ("secret", "rt-runtelemetry-tls", f"--namespace={NAMESPACE}")
-    before = cluster.get(*secret)["data"]
-    install(cluster, {"logLevel": "DEBUG"})
-    assert cluster.get(*secret)["data"] == before
-
-    authority, leaf = (
-        x509.load_pem_x509_certificate(base64.b64decode(before[key])) for key in ("ca.crt", "tls.crt")
-    )
-    leaf.verify_directly_issued_by(authority)
-    served = leaf.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-    services = cluster.get("services", f"--namespace={NAMESPACE}")["items"]
-    assert {name.value for name in served} == {
-        f"{each['metadata']['name']}.{NAMESPACE}.svc" for each in services
-    }
+def test_an_upgrade_keeps_the_secret_that_release_0_1_0_owned_and_leaves_no_gap_in_trust(cluster, tmp_path):
+    former = shutil.copytree(CHART, tmp_path / "chart")
+    data = dict.fromkeys(("ca.crt", "tls.crt", "tls.key"), base64.b64encode(self_signed("a")[0]).decode())
+    secret = {"apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/tls", "data": data}
+    owned = json.dumps(secret | {"metadata": {"name": "rt-runtelemetry-tls"}})
+    (former / "templates/former-certificate.yaml").write_text(owned)
+    install(cluster, chart=former)
+    for _ in range(2):
+        install(cluster)
+        assert cluster.get("secret", "rt-runtelemetry-tls", f"--namespace={NAMESPACE}")["data"] == data
     configurations = cluster.get("mutatingwebhookconfigurations,validatingwebhookconfigurations")["items"]
     bundles = {entry["clientConfig"]["caBundle"] for each in configurations for entry in each["webhooks"]}
-    assert bundles == {before["ca.crt"]}
+    assert bundles == {data["ca.crt"]}
+
+
+def test_servers_that_start_together_make_one_certificate_with_the_charts_rights(cluster, monkeypatch):
+    account = cluster.as_service_account(NAMESPACE, "rt-runtelemetry-controller")
+    cluster.kubectl(
+        "delete", "secret", "rt-runtelemetry-tls", f"--namespace={NAMESPACE}", "--ignore-not-found"
+    )
+    monkeypatch.setenv("KUBECONFIG", str(account.kubeconfig))
+
+    async def start(name):
+        async with kube.connect() as api:
+            tries = (
+                certificates.get_or_renew(api, NAMESPACE, "rt-runtelemetry-tls", [name]) for _ in range(3)
+            )
+            first, *others = await asyncio.gather(*tries)
+        assert others == [first, first]
+        return first
+
+    made, renewed = asyncio.run(start("a.svc")), asyncio.run(start("b.svc"))
+    assert (made["ca.crt"] == renewed["ca.crt"], made["tls.crt"] == renewed["tls.crt"]) == (True, False)
 
 
 def test_every_option_is_accepted_and_passes_restricted_pod_security(cluster):
@@ -201,11 +220,27 @@ def test_crds_are_upgraded_and_survive_uninstall(cluster, tmp_path):
     install(cluster)
 
 
-def test_with_cert_manager_the_rendering_holds_no_key_and_never_changes(template):
-    values = IMAGE | {"certManager": {"enabled": True}}
-    rendered = template(values)
-    assert rendered.stdout == template(values).stdout
+@pytest.mark.parametrize(
+    "values", [{}, {"certManager": {"enabled": True}}, {"certificate": {"secretName": "a"}}]
+)
+def test_a_rendering_never_changes_and_holds_no_key_and_no_hook(template, values):
+    rendered = template(IMAGE | values)
+    assert rendered.stdout == template(IMAGE | values).stdout
     assert objects(rendered, "Secret") == []
+    assert "helm.sh/hook" not in rendered.stdout
+    # A certificate that is mounted needs no right to Secrets.
+    assert ("--cert-dir" in rendered.stdout) == ("[secrets]" not in rendered.stdout) == bool(values)
+
+
+def test_wildcard_rules_can_be_turned_off(template):
+    rendered = template(IMAGE | {"webhook": {"warnOnOtherKinds": False}})
+    (configuration,) = objects(rendered, "ValidatingWebhookConfiguration")
+    rules = [rule for entry in configuration["webhooks"] for rule in entry["rules"]]
+    assert "*" not in {name for rule in rules for name in rule["apiGroups"] + rule["resources"]}
+
+
+def test_cert_manager_issues_the_secret_that_the_servers_mount(template):
+    rendered = template(IMAGE | {"certManager": {"enabled": True}})
     (configuration,) = objects(rendered, "MutatingWebhookConfiguration")
     issued = {
         f"{NAMESPACE}/{each['metadata']['name']}": each["spec"] for each in objects(rendered, "Certificate")
@@ -225,6 +260,7 @@ def test_with_cert_manager_the_rendering_holds_no_key_and_never_changes(template
         ({"image": {"repository": "example.com/runtelemetry:1.0"}}, (), "/image/repository"),
         (IMAGE | {"webhook": {"replicaCount": 3}}, (), "replicaCount"),
         (IMAGE | {"agent": {"env": {"A": True}}}, (), "/agent/env/A"),
+        (IMAGE | {"certManager": {"enabled": True}, "certificate": {"secretName": "a"}}, (), "not both"),
         (IMAGE, ("--kube-version=1.28.9",), "kubeVersion"),
     ],
 )
@@ -237,15 +273,10 @@ def test_a_managed_clusters_version_and_a_registrys_port_are_accepted(template):
     assert len(objects(rendered, "Deployment")) == 2
 
 
-def test_every_value_is_in_the_manual():
-    def leaves(schema, prefix=""):
-        for name, child in schema["properties"].items():
-            if "properties" in child:
-                yield from leaves(child, f"{prefix}{name}.")
-            elif "description" in child:
-                yield prefix + name
-
-    manual = (REPOSITORY / "docs" / "operations.md").read_text()
-    manual += manual.replace("`COMPONENT.", "`webhook.") + manual.replace("`COMPONENT.", "`controller.")
-    schema = json.loads((CHART / "values.schema.json").read_text())
-    assert [name for name in leaves(schema) if f"`{name}`" not in manual] == []
+def test_every_value_is_explained_where_it_is_set():
+    lines = (CHART / "values.yaml").read_text().splitlines()
+    unexplained = [line for above, line in pairwise(lines) if re.match(r" *\w+: ", line) and "#" not in above]
+    assert [line.split(":")[0].strip() for line in unexplained] == [
+        *["requests", "limits"] * 2,
+        *["runAsNonRoot", "seccompProfile"],
+    ]

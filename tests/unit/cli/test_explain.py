@@ -5,6 +5,7 @@ from typer.testing import CliRunner
 
 from dev import REPOSITORY
 from runtelemetry.cli.app import app
+from runtelemetry.injection import pods
 from testkit.manifests import STORAGE, job, policy, resource
 
 
@@ -20,7 +21,10 @@ def test_json_has_the_pod_and_where_each_setting_came_from():
     (entry,) = json.loads(result.stdout)
     assert (result.exit_code, entry["allowed"]) == (0, True)
     assert entry["settings"]["flushInterval"] == {"value": "1m", "from": "limit of policy platform"}
-    assert entry["warnings"] == ["flushInterval is 10s; policy platform limits it to 1m"]
+    assert (entry["warnings"], entry["notes"]) == (
+        [],
+        ["flushInterval is 10s; policy platform limits it to 1m"],
+    )
     assert entry["remoteNames"][rule["include"]] == "s3://bucket/prefix/run/BATCH/FILE.pickle"
     assert entry["pod"]["spec"]["initContainers"][-1]["name"] == "runtelemetry-agent"
 
@@ -50,3 +54,53 @@ def test_a_malformed_workload_is_named():
 def test_empty_input_fails_rather_than_passing_for_no_policy():
     result = explain()
     assert (result.exit_code, "holds no manifest" in result.stderr) == (1, True)
+
+
+def example(name):
+    return yaml.safe_load((REPOSITORY / f"examples/{name}.yaml").read_text())
+
+
+def first_pods(*objects):
+    """The rank, the console and the warnings of each, under an enforced limit on the console."""
+    rules = policy(limits={"console": {"linesPerSecond": 5}})
+    entries = json.loads(explain(example("workloads/runtelemetry"), rules, *objects).stdout)
+    return [
+        (
+            pods.settings_of(each["pod"]).identity.rank,
+            pods.admission_of(each["pod"]).console,
+            each["warnings"],
+        )
+        for each in entries
+    ]
+
+
+def test_what_a_controller_fills_in_is_foreseen():
+    mpi, elastic, volcano = (example(f"workloads/{name}") for name in ("mpijob", "pytorchjob", "volcano-job"))
+    del mpi["spec"]["mpiReplicaSpecs"]["Worker"]["template"]["spec"]["containers"][0]["command"]
+    del elastic["spec"]["pytorchReplicaSpecs"]["Master"]
+    volcano["spec"]["plugins"] = {"pytorch": ["--master=worker", "--worker=none"]}
+    ranks = [0, "gpu-0", "driver", "launcher", 0, 0, 0]
+    assert first_pods(example("workloads/rayjob"), mpi, elastic, volcano) == [(n, "Relay", []) for n in ranks]
+
+
+def test_the_maxtext_recipe_covers_the_head_under_pathways():
+    jobset = example("recipes/maxtext/jobset")
+    head = {"name": "pathways-head", "template": {"spec": job()["spec"] | {"completions": 1}}}
+    jobset["spec"]["replicatedJobs"].insert(0, head)
+    entries = json.loads(explain(example("recipes/maxtext/runtelemetry"), jobset).stdout)
+    assert [pods.settings_of(each["pod"]).identity.rank for each in entries] == [0, "slice-job-0"]
+
+
+def test_nothing_is_passed_over_in_silence():
+    sweep = job("lr") | {"apiVersion": "example.test/v1", "kind": "Sweep"}
+    service = {"apiVersion": "v1", "kind": "Service", "metadata": job("web")["metadata"]}
+    objects = resource(storage=STORAGE), sweep, service, example("workloads/trainjob")
+    result = explain(*objects, arguments=())
+    assert "Sweep/lr: warning: runtelemetry.dev/name has no effect" in result.stderr
+    assert "no pods that they start: Service/web\n" in result.stderr
+    assert "Sweep/lr in default: not injected" in result.stdout
+    assert "unknown: its controller builds its pods" in result.stdout
+    assert (
+        "Sweep/lr in default: injected"
+        in explain(*objects, arguments=["--owner-kind=Sweep.example.test"]).stdout
+    )

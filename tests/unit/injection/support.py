@@ -9,11 +9,12 @@ from testkit.manifests import STORAGE, resource
 SURROUNDINGS = Surroundings(Installation("ours:1", architectures=["amd64"]), Constraints())
 
 
-def admitted(body, *objects, surroundings=SURROUNDINGS, **spec):
+def admitted(body, *objects, surroundings=SURROUNDINGS, owners=(), **spec):
     objects = objects or [resource(**{"storage": STORAGE} | spec)]
     view = View(
         [RunTelemetry.parse(each) for each in objects if each["kind"] == "RunTelemetry"],
         [ClusterTelemetryPolicy.parse(each) for each in objects if each["kind"] != "RunTelemetry"],
+        owners=owners,
     )
     body = body | {"metadata": body["metadata"] | {"namespace": "ns"}}
     return admit(body, decide(body, view), surroundings)

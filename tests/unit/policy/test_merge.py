@@ -157,7 +157,8 @@ specs = some_of(
     console=some_of(enabled=st.booleans(), logInterval=intervals, rateLimit=some_of(linesPerSecond=rates)),
 )
 policy_specs = some_of(
-    mode=st.sampled_from(["Enforce", "Audit"]),
+    mode=st.sampled_from(["Enforce", "Warn", "Audit"]),
+    require=st.lists(st.sampled_from(["storage", "vertex"]), unique=True),
     priority=st.integers(0, 1),
     defaults=specs,
     limits=some_of(
@@ -173,21 +174,21 @@ policies = st.lists(policy_specs, max_size=4).map(
 )
 
 
-def enforced(bodies):
-    return [each for each in map(ClusterTelemetryPolicy.parse, bodies) if each.enforced]
+def applying(bodies):
+    return [each for each in map(ClusterTelemetryPolicy.parse, bodies) if each.applies]
 
 
 @given(specs, policies, st.randoms())
 def test_the_order_of_policies_does_not_matter(spec, bodies, random):
     shuffled = random.sample(bodies, len(bodies))
     assert merged(spec, *shuffled) == merged(spec, *bodies)
-    assert live_limits(enforced(shuffled)) == live_limits(enforced(bodies))
+    assert live_limits(applying(shuffled)) == live_limits(applying(bodies))
 
 
 @given(specs, policies)
 def test_no_spec_exceeds_a_ceiling(spec, bodies):
     settings = settings_of(merged(spec, *bodies))
-    for limits in (each.spec.limits for each in enforced(bodies)):
+    for limits in (each.spec.limits for each in applying(bodies)):
         assert settings.flush_seconds >= values.seconds(limits.min_flush_interval or "0s")
         if limits.console and limits.console.lines_per_second:
             assert settings.console.lines_per_second <= limits.console.lines_per_second
@@ -206,7 +207,7 @@ def test_no_admitted_spec_leaves_an_allow_list(spec, bodies, run_name):
     result = merged(spec, *bodies)
     settings = settings_of(result)
     fields = templates.identity_fields(Identity("ns", run_name))
-    for allow in () if result.refusals else (each.spec.allow for each in enforced(bodies)):
+    for allow in () if result.refusals else (each.spec.allow for each in applying(bodies)):
         if settings.storage and allow.storage_urls is not None:
             url, path = (
                 templates.render(settings.storage.url, fields),
@@ -217,3 +218,14 @@ def test_no_admitted_spec_leaves_an_allow_list(spec, bodies, run_name):
             )
         for destination in filter(None, (settings.vertex, settings.cloud_logging)):
             assert allow.google_projects is None or destination.project in allow.google_projects
+
+
+@given(specs, policies)
+def test_warn_refuses_nothing_and_differs_from_enforce_only_where_that_refuses(spec, bodies):
+    strict, lenient = (
+        merged(spec, *(each | {"spec": each["spec"] | {"mode": mode}} for each in bodies))
+        for mode in ("Enforce", "Warn")
+    )
+    waived = [notice for notice in lenient.notices if notice.reason.startswith("Waived")]
+    assert (lenient.refusals, len(waived)) == ((), len(strict.refusals))
+    assert strict.refusals or lenient == strict

@@ -1,4 +1,5 @@
 {{- /* The whole path: the API server trusts and reaches the webhook, and a node can pull and start the agent. */ -}}
+{{- if include "runtelemetry.runsHooks" . }}
 {{- $this := list . "test" -}}
 apiVersion: runtelemetry.dev/v1alpha1
 kind: RunTelemetry
@@ -48,3 +49,4 @@ spec:
         - {name: delivered, mountPath: /delivered}
   volumes:
     - {name: delivered, emptyDir: {}}
+{{- end }}

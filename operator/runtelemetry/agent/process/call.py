@@ -3,6 +3,8 @@
 import http.client
 import socket
 import ssl
+import threading
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -13,17 +15,17 @@ from runtelemetry.contract.settings import Controller
 from runtelemetry.errors import ServiceError
 
 TIMEOUT_SECONDS = 5
+_LOOKUP_SECONDS = 2
+
+_moved_to: dict[Controller, str] = {}  # A reinstall gives the controller's Service another address.
 
 
 def post(controller: Controller, check_in: CheckIn) -> Reply:
-    tls = _tls(controller.ca_pem)
     token = Path(controller.token_file).read_text().strip()  # The kubelet rotates it.
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
     connection = http.client.HTTPConnection(controller.server_name, controller.port)
     try:
-        # The pod may have no cluster DNS, so we call by IP address and verify the Service's name.
-        with socket.create_connection((controller.host, controller.port), TIMEOUT_SECONDS) as plain:
-            connection.sock = tls.wrap_socket(plain, server_hostname=controller.server_name)
+        connection.sock = _connect(controller)
         connection.request("POST", CHECK_IN_PATH, msgspec.json.encode(check_in), headers)
         response = connection.getresponse()
         body = response.read(MAX_CHECK_IN_BYTES)
@@ -32,6 +34,37 @@ def post(controller: Controller, check_in: CheckIn) -> Reply:
     if response.status != http.client.OK:
         raise ServiceError(f"the controller answered {response.status}: {body[:200]!r}")
     return msgspec.json.decode(body, type=Reply)
+
+
+def _connect(controller: Controller) -> ssl.SSLSocket:
+    """The pod may have no cluster DNS, so the Service's name is looked up only when its address fails."""
+    known = _moved_to.get(controller, controller.host)
+    try:
+        return _connect_to(known, controller)
+    except OSError:
+        if (found := _look_up(controller.server_name)) in (None, known):
+            raise
+    _moved_to[controller] = str(found)
+    return _connect_to(str(found), controller)
+
+
+def _connect_to(address: str, controller: Controller) -> ssl.SSLSocket:
+    with socket.create_connection((address, controller.port), TIMEOUT_SECONDS) as plain:
+        return _tls(controller.ca_pem).wrap_socket(plain, server_hostname=controller.server_name)
+
+
+def _look_up(name: str) -> str | None:
+    """The resolver has no timeout that we can set, and must not hold up the pod's end."""
+    found: list[str] = []
+
+    def resolve() -> None:
+        with suppress(OSError):
+            found.extend(str(each[4][0]) for each in socket.getaddrinfo(name, None))
+
+    thread = threading.Thread(target=resolve, daemon=True)
+    thread.start()
+    thread.join(_LOOKUP_SECONDS)
+    return min(found, default=None)  # The same one each time, if there are several.
 
 
 @cache

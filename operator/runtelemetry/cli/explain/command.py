@@ -25,6 +25,10 @@ def explain(
     ] = "default",
     output: Annotated[Output, typer.Option("--output", "-o", case_sensitive=False)] = Output.TEXT,
     image: Annotated[str, typer.Option(help="The agent's image, as the chart sets it.")] = "runtelemetry",
+    owner_kinds: Annotated[
+        list[str] | None,
+        typer.Option("--owner-kind", metavar="KIND.GROUP", help="A kind in the chart's webhook.ownerKinds."),
+    ] = None,
 ) -> None:
     """Show, with no cluster, what the webhook would do to each pod, and why. Exits 1 on a refusal."""
     from runtelemetry.api import manifests
@@ -33,14 +37,17 @@ def explain(
     from runtelemetry.injection.sidecar import Installation
 
     try:
-        cluster = Manifests(manifests.read([*files, *(more_files or ())]), namespace)
-        reviews, explained = cluster.reviews(), cluster.pods(Installation(image))
+        installation = Installation(image, owner_kinds=owner_kinds or ())
+        cluster = Manifests(manifests.read([*files, *(more_files or ())]), namespace, installation)
+        reviews, (explained, unused) = cluster.reviews(), cluster.pods()
     except manifests.ManifestError as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(1) from None
     for title, findings in reviews.items():
         for line in explanation.findings(findings.notices, findings.refusals):
             typer.echo(f"{title}: {line}", err=True)
+    if unused:
+        typer.echo(f"Not explained, as we know of no pods that they start: {', '.join(unused)}", err=True)
     if not explained:
         typer.echo("These manifests hold no pod or workload; add yours with another -f.", err=True)
     typer.echo(explanation.as_json(explained) if output is Output.JSON else explanation.as_text(explained))

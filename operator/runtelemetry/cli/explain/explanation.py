@@ -10,6 +10,7 @@ from runtelemetry.contract.admission import Notice
 from runtelemetry.contract.settings import Settings, for_pod
 from runtelemetry.injection import pods
 from runtelemetry.injection.offline import Explained
+from runtelemetry.injection.workloads import is_helper
 from runtelemetry.policy.fields import flatten
 from runtelemetry.stores import layout
 from runtelemetry.vertex import ids
@@ -23,7 +24,9 @@ def as_json(explained: Sequence[Explained]) -> str:
                 "allowed": not each.outcome.refusals,
                 "injected": each.outcome.settings is not None,
                 "refusals": [refusal.message for refusal in each.outcome.refusals],
-                "warnings": [notice.message for notice in each.notices],
+                "warnings": [notice.message for notice in each.outcome.notices if notice.concerns_tenant],
+                "notes": [notice.message for notice in each.outcome.notices if not notice.concerns_tenant],
+                "unknown": each.caveat,
                 "settings": _settings(each),
                 "remoteNames": _remote_names(each.outcome.settings),
                 "requestsPerDay": _requests(each.outcome.settings),
@@ -40,16 +43,20 @@ def as_text(explained: Sequence[Explained]) -> str:
 
 
 def findings(notices: Sequence[Notice], refusals: Sequence[Notice]) -> list[str]:
-    return [f"warning: {each.message}" for each in notices] + [
-        f"refused: {each.message}" for each in refusals
-    ]
+    """A note says what a policy fills in, which gives the workload's owner nothing to do."""
+    lines = [f"{'warning' if each.concerns_tenant else 'note'}: {each.message}" for each in notices]
+    return lines + [f"refused: {each.message}" for each in refusals]
 
 
 def _describe(each: Explained) -> Iterator[str]:
     outcome = each.outcome
     result = "REFUSED" if outcome.refusals else "injected" if outcome.settings else "not injected"
     yield f"{each.title}: {result}"
-    if not (each.decision.resolution or each.notices):
+    if each.caveat:
+        yield f"  unknown: {each.caveat}"
+    if is_helper(outcome.pod):
+        yield "  it only prepares or cleans up for its workload"
+    elif not (each.decision.resolution or outcome.notices or outcome.refusals):
         yield "  no RunTelemetry or policy covers it; give it the label runtelemetry.dev/name=NAME"
     yield from _table("Pod", _pod_summary(each))
     settings = [(path, _plain(entry["value"]), entry["from"]) for path, entry in _settings(each).items()]
@@ -58,7 +65,7 @@ def _describe(each: Explained) -> Iterator[str]:
     )
     yield from _table("Remote names", list(_remote_names(outcome.settings).items()))
     yield from _table(requests.HEADING, requests.rows(outcome.settings))
-    yield from (f"  {line}" for line in findings(each.notices, outcome.refusals))
+    yield from (f"  {line}" for line in findings(outcome.notices, outcome.refusals))
 
 
 def _table(heading: str, rows: Sequence[Sequence[str]]) -> Iterator[str]:
@@ -90,11 +97,12 @@ def _pod_summary(each: Explained) -> list[tuple[str, str]]:
         return []
     identity = _named(settings).identity
     return [
+        ("run", f"{identity.run_name}, rank {identity.rank}"),
         (
-            "run",
-            f"{identity.run_name}, rank {identity.rank}",
+            "run id",
+            "RUN_ID, new for each submission" if identity.run_id else "none, since you chose the name",
         ),
-        ("container", settings.container),
+        ("container", ", ".join((settings.container, *settings.other_trainers))),
         ("console", admission.console),
         (
             "requests",
