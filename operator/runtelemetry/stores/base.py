@@ -53,9 +53,12 @@ class Store(Protocol):
         *,
         metadata: Metadata = NO_METADATA,
         create_only: bool = False,
+        replacing: Stored | None = None,
         check: Callable[[], None] = carry_on,
     ) -> Stored:
         """Stream the first `size` bytes of a seekable file, holding little of it in memory.
+
+        With `replacing`, it is a ConflictError if the object is no longer in that state.
 
         `check` is called as the file is read, and once more after its last byte, before the object
         appears. Whatever it raises cancels the upload, leaves nothing behind, and reaches the caller.

@@ -60,6 +60,7 @@ class FolderStore:
         *,
         metadata: Metadata = NO_METADATA,
         create_only: bool = False,
+        replacing: Stored | None = None,
         check: Callable[[], None] = carry_on,
     ) -> Stored:
         path, draft = self._path(key), self._drafts / f"{digest(key)}.{secrets.token_hex(8)}"
@@ -71,6 +72,8 @@ class FolderStore:
                         out.write(block)
             check()
             with self._locked():
+                if replacing and not (path.is_file() and self._settled(key).tag == replacing.tag):
+                    raise ConflictError(f"{self.url(key)} has changed")
                 return self._publish(key, path, draft, _Label(size, dict(metadata)), create_only)
         finally:
             if os.path.lexists(draft):

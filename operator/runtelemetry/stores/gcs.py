@@ -75,10 +75,7 @@ class GcsStore:
     def put(
         self, key: str, data: bytes, *, metadata: Metadata = NO_METADATA, create_only: bool = False
     ) -> Stored:
-        blob = self._blob(key, metadata, crc32c(data))
-        with self._writing(key, _ABSENT if create_only else None):
-            blob.upload_from_string(data, blob.content_type, **self._upload_options(create_only))
-        return self._stored(blob)
+        return self._put(key, data, metadata, _ABSENT if create_only else None)
 
     def upload(
         self,
@@ -88,18 +85,20 @@ class GcsStore:
         *,
         metadata: Metadata = NO_METADATA,
         create_only: bool = False,
+        replacing: Stored | None = None,
         check: Callable[[], None] = carry_on,
     ) -> Stored:
         body = Span(file, 0, size, check)
+        generation = replacing.tag if replacing else _ABSENT if create_only else None
         if size <= ONE_REQUEST_BYTES:
             data = b"".join(body.blocks())
             check()
-            return self.put(key, data, metadata=metadata, create_only=create_only)
+            return self._put(key, data, metadata, generation)
         blob = self._blob(key, metadata, crc32c(body))
         blob.chunk_size = CHUNK_BYTES
-        with self._writing(key, _ABSENT if create_only else None):
+        with self._writing(key, generation):
             # Told no size, the SDK sends chunks. An abandoned session costs nothing, and expires.
-            blob.upload_from_file(body, **self._upload_options(create_only))
+            blob.upload_from_file(body, **self._upload_options(generation))
         return self._stored(blob)
 
     def head(self, key: str) -> Stored | None:
@@ -183,6 +182,12 @@ class GcsStore:
         replicated = self._bucket.location_type in ("dual-region", "multi-region")
         return bool(cold or replicated or soft_delete or self._bucket.versioning_enabled)
 
+    def _put(self, key: str, data: bytes, metadata: Metadata, generation: str | None) -> Stored:
+        blob = self._blob(key, metadata, crc32c(data))
+        with self._writing(key, generation):
+            blob.upload_from_string(data, blob.content_type, **self._upload_options(generation))
+        return self._stored(blob)
+
     def _blob(self, key: str, metadata: Metadata, checksum: str | None = None) -> Any:
         blob = self._bucket.blob(self._prefix + key)
         blob.content_type = "application/octet-stream"
@@ -192,9 +197,9 @@ class GcsStore:
         return blob
 
     @staticmethod
-    def _upload_options(create_only: bool) -> dict[str, Any]:
+    def _upload_options(generation: str | None) -> dict[str, Any]:
         # The server checks our checksum before the object appears. The SDK's own check deletes it afterwards.
-        return {"checksum": None, "if_generation_match": 0 if create_only else None, **_BRIEFLY}
+        return {"checksum": None, "if_generation_match": generation and int(generation), **_BRIEFLY}
 
     def _stored(self, blob: Any) -> Stored:
         return Stored(

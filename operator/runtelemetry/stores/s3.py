@@ -104,13 +104,15 @@ class S3Store:
         *,
         metadata: Metadata = NO_METADATA,
         create_only: bool = False,
+        replacing: Stored | None = None,
         check: Callable[[], None] = carry_on,
     ) -> Stored:
+        only_if = {"IfMatch": replacing.tag} if replacing else IF_ABSENT if create_only else {}
         if size <= BLOCK_BYTES:
             data = b"".join(Span(file, 0, size).blocks())
             check()
-            return self.put(key, data, metadata=metadata, create_only=create_only)
-        target = Target(key, metadata, IF_ABSENT if create_only else {}, check)
+            return self._write(Target(key, metadata, only_if), data)
+        target = Target(key, metadata, only_if, check)
         try:
             return self._write(target, Span(file, 0, size, check))
         except ServiceError:
@@ -177,7 +179,7 @@ class S3Store:
         return stored
 
     def _write(self, target: Target, body: Body) -> Stored:
-        with self._leftovers.clean_keys.writing(target.key, creates=bool(target.only_if)):
+        with self._leftovers.clean_keys.writing(target.key, creates=target.only_if == IF_ABSENT):
             return self._seen(self._writer.write(target, body))
 
     def _ways(self, current: Stored, tail: Span, target: Target) -> Iterator[Way]:

@@ -306,3 +306,12 @@ def test_the_quick_path_agrees_with_boto3(place, short_burst, monkeypatch):
         store.get("missing")
     monkeypatch.setattr(s3_quick.QuickPath, "_store", lambda _: None)
     assert quickly == read()
+
+
+@with_preconditions
+def test_an_upload_replaces_only_the_state_that_it_names(store):
+    first = store.put("a", b"1")
+    store.upload("a", io.BytesIO(b"22"), 2, replacing=first)
+    with pytest.raises(ConflictError):
+        store.upload("a", io.BytesIO(b"333"), 3, replacing=first)
+    assert store.get("a") == b"22"
