@@ -147,7 +147,7 @@ class Uploader:
             with suppress(ConflictError):
                 self._store().upload(aside, copy, found.size, metadata=found.metadata, create_only=True)
             self._tell_of_other_name("got other content", wanted, aside, "what it held before")
-        return self._overwrite(source, found.key, wanted, stamp)
+        return self._overwrite(source, found.key, wanted, stamp, found)
 
     def _extend(self, source: Source, current: Stored, wanted: str, stamp: Metadata) -> Stored:
         if source.size == current.size:  # The file was only touched.
@@ -172,9 +172,22 @@ class Uploader:
             self._context.ledger.note(_NO_APPENDS)
         return stored
 
-    def _overwrite(self, source: Source, key: str, wanted: str, stamp: Metadata) -> Stored:
+    def _overwrite(
+        self, source: Source, key: str, wanted: str, stamp: Metadata, found: Stored | None = None
+    ) -> Stored:
+        """It names the state that it replaces, since a request may arrive after its own successors."""
+        may_look = True
         try:
-            return self._upload(source, key, stamp, create_only=False)
+            found = found or self._store().head(key)
+        except DeniedError:  # Write-only credentials can name none.
+            may_look = False
+        try:
+            return self._upload(source, key, stamp, create_only=may_look and not found, replacing=found)
+        except ConflictError:
+            if (found := self._look(key)) and found.metadata.get(_VERSION) == stamp[_VERSION]:
+                self._context.ledger.sent(1, source.size)  # A reply was lost.
+                return found
+            raise
         except DeniedError:  # On GCS, the right to create does not include the right to replace.
             return self._beside(source, wanted, stamp)
 
@@ -187,10 +200,18 @@ class Uploader:
         self._tell_of_other_name("may not be replaced", wanted, key)
         return stored
 
-    def _upload(self, source: Source, key: str, stamp: Metadata, create_only: bool) -> Stored:
+    def _upload(
+        self, source: Source, key: str, stamp: Metadata, create_only: bool, replacing: Stored | None = None
+    ) -> Stored:
         stream = source.content.stream
         stored = self._store().upload(
-            key, stream, source.size, metadata=stamp, create_only=create_only, check=source.check
+            key,
+            stream,
+            source.size,
+            metadata=stamp,
+            create_only=create_only,
+            replacing=replacing,
+            check=source.check,
         )
         self._context.ledger.sent(1, source.size)
         return stored
