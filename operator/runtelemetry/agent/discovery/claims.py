@@ -20,7 +20,7 @@ from runtelemetry.agent.discovery.files import WatchedFile
 from runtelemetry.agent.discovery.mounts import mount_of
 from runtelemetry.agent.discovery.ownership import Hint, Ownership
 from runtelemetry.agent.pipeline.context import Context
-from runtelemetry.agent.pipeline.entry import Entry
+from runtelemetry.agent.pipeline.entry import Entry, is_found_in
 from runtelemetry.agent.pipeline.ledger import omission
 from runtelemetry.agent.pipeline.position import Position
 from runtelemetry.agent.pipeline.queue import FileQueue
@@ -100,7 +100,7 @@ class Claims:
                 if any(queue.entry(waiting.key) for queue, _ in self._takers):
                     self.context.queue.drop(waiting)  # An earlier agent took it, so the sinks count its loss.
             # A file that is renamed stays with its sender, which claims the new name before the others may.
-            senders = {file.inode: file.name in self._ours for file in gone if file.grows and self._mounts}
+            senders = self._senders(changed, gone) if self._mounts else {}
             for file in changed if senders else ():
                 if file.inode in senders and file.grows and self._hint(file) is not Hint.SIBLINGS:
                     self._hints[file.name] = Hint.MINE if senders[file.inode] else Hint.LAST_RESORT
@@ -172,6 +172,25 @@ class Claims:
             except (OSError, ServiceError) as error:
                 self.context.ledger.note(f"{file.name} could not be handed to other pods: {describe(error)}")
 
+    def _senders(self, changed: Sequence[WatchedFile], gone: Sequence[WatchedFile]) -> dict[int, bool]:
+        """By inode, whether we sent each file that has lost its name, also while no agent was running.
+
+        The sinks must get its new name in this same scan, or they would count the old one as lost.
+        """
+        queues = [queue for queue, _ in self._takers]
+        senders = {
+            file.inode: file.name in self._ours
+            or (file.name not in self._theirs and any(queue.entry(file.name) for queue in queues))
+            for file in gone
+            if file.grows
+        }
+        by_inode = {} if self._scanned else {file.inode: file for file in changed if file.grows}
+        for entry in (entry for queue in queues if by_inode for entry in queue.entries()):
+            file = by_inode.get(entry.inode)
+            if file and file.name != entry.name and not entry.gone_at and is_found_in(file, entry):
+                senders[file.inode] = True
+        return senders
+
     def _hint(self, file: WatchedFile) -> Hint:
         return self._hints.get(file.name) or self._ownership.hint(file)
 
@@ -187,7 +206,8 @@ class Claims:
         is_alone = self._ownership.hint(file) is Hint.MINE and file.kind in ("artifact", "text")
         by_name = is_alone or not self._settings.storage
         # An earlier attempt may have sent part of a file that was here at the start, so its claim is first.
-        takes_now = self._takes_without_claim(file) if by_name else hint is Hint.MINE and self._scanned
+        is_known = self._scanned or file.name in self._hints
+        takes_now = self._takes_without_claim(file) if by_name else hint is Hint.MINE and is_known
         self._ours.pop(file.name, None)
         self._theirs.pop(file.name, None)
         if takes_now:
