@@ -5,6 +5,7 @@ simulated, and a check-in is a function call.
 """
 
 import logging
+import resource
 
 from benchmarks import harness
 from dev.environment import safe_environment
@@ -15,6 +16,8 @@ def main():
     logging.disable(logging.WARNING)  # Without leases, every pod reports each refusal.
     scale = harness.scale_argument(__doc__)
     pods = 200 * scale
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # Each pod has several open.
     with safe_environment():
         ours, without = (simulate(pods, minutes=15, leases=leases) for leases in (True, False))
 

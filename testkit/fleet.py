@@ -44,13 +44,13 @@ class Cluster:
             self.allocator = Allocator(self.time.now)
             limits = {"vertex_requests_per_minute": self.budget, "logging_bytes_per_minute": None}
             self.allocator.set_quotas([SimpleNamespace(project=PROJECT, region=REGION, **limits)])
-            self.time.sleep(stops_at - self.time.now())
+            yield stops_at - self.time.now()
             self.allocator = None
-            self.time.sleep(returns_at - self.time.now())
+            yield returns_at - self.time.now()
 
 
 class Pod:
-    """The real agent, whose trainer logs one point a second."""
+    """The real agent, whose trainer logs one point a second, and flushes as often as the agent."""
 
     def __init__(self, number, cluster, instance, folder):
         self.cluster, self.time, self.folder = cluster, cluster.time, folder / str(number)
@@ -72,17 +72,17 @@ class Pod:
     def check_in(self):
         """It stands in for the agent's own, whose request would take real time."""
         identity, allowance = self.settings.identity, self.agent.allowance
-        self.time.sleep(self.starts_at)
+        yield self.starts_at
         while self.cluster.leases and self.time.now() < self.cluster.pods_end:
             if allocator := self.cluster.allocator:
                 record = DeliveryRecord(RECORD_VERSION, identity, 0, 0, {})
                 check_in = CheckIn(record, allowance.demand(), allowance.held())
                 self.agent.apply(Reply(allocator.lease(identity.run_name, self.settings, check_in)))
-            self.time.sleep(CHECK_IN_SECONDS * random.uniform(0.9, 1))
+            yield CHECK_IN_SECONDS * random.uniform(0.9, 1)
 
     def terminate(self):
-        """The last scan has a thread of its own, so it comes even while the sink waits for its turn."""
-        self.time.sleep(self.cluster.pods_end)
+        """The last scan comes even while the sink waits for its turn."""
+        yield self.cluster.pods_end
         self._write_up_to_now()
         self.agent.end()
         self.agent.take_turns("scan")
@@ -98,7 +98,8 @@ class Pod:
             self.time.now() < deadline and not ledger.record().whole
         ):
             oldest = self.starts_at + ledger.totals.sent_items
-            self._write_up_to_now()
+            if self.time.now() >= self.starts_at + self.written + self.settings.flush_seconds:
+                self._write_up_to_now()
             self.agent.take_turns("scan", "vertex")
             self.longest_lag = max(self.longest_lag, self.time.now() - oldest)
             self.time.sleep(1)
@@ -117,15 +118,15 @@ def simulate(pods, minutes, leases):
     accepted_by_the_end = []
 
     def count_at_the_end():
-        cluster.time.sleep(cluster.pods_end)
+        yield cluster.pods_end
         accepted_by_the_end.append(fake.within_quota)
 
     environment = mock.patch.dict(os.environ, {VERTEX_ENDPOINT_VARIABLE: fake.endpoint})
     with fake, environment, tempfile.TemporaryDirectory() as folder:
         instance = fake.add_instance()
         fleet = [Pod(number, cluster, instance, Path(folder)) for number in range(pods)]
-        actors = [actor for pod in fleet for actor in (pod.check_in, pod.send, pod.terminate)]
-        cluster.time.run([cluster.run_controller, count_at_the_end, *actors])
+        timers = [timer for pod in fleet for timer in (pod.check_in(), pod.terminate())]
+        cluster.time.run([pod.send for pod in fleet], [cluster.run_controller(), count_at_the_end(), *timers])
         stored = sum(len(series.points) for series in fake.series())
     return Result(
         refused_part=fake.over_quota / (fake.over_quota + fake.within_quota),

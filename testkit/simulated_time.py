@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,42 +10,61 @@ from runtelemetry.agent.pipeline.stop import Clock
 
 
 class SimulatedTime(Clock):
+    """Each thread sleeps on a pipe. Linux keeps those that sleep on locks in a few lists, which it searches
+    at every wake-up, so that a turn would cost in proportion to the number of threads."""
+
     def __init__(self):
         self._now = 0.0
         self._sleepers = []
         self._order = itertools.count()
+        self._own = threading.local()
+        self._errors = []
 
     def now(self):
         return self._now
 
-    def run(self, actors):
-        """Call each function in a thread of its own, and wait for all."""
+    def run(self, actors, timers=()):
+        """Call each actor in a thread of its own, and wait for all.
 
-        def act(actor, turn):
-            turn.acquire()
+        A timer needs no thread: it is a generator that yields the seconds for which it would sleep.
+        """
+
+        def act(actor, pipe):
+            self._own.pipe = pipe
+            os.read(pipe[0], 1)
             try:
                 actor()
             finally:
                 self._wake_next()
 
+        pipes = [os.pipe() for _ in actors]
+        for sleeper in (*timers, *(pipe[1] for pipe in pipes)):
+            self._schedule(0, sleeper)
         with ThreadPoolExecutor(len(actors)) as threads:
-            acts = [threads.submit(act, actor, self._turn_in(0)) for actor in actors]
+            acts = [threads.submit(act, *each) for each in zip(actors, pipes, strict=True)]
             self._wake_next()
-            for each in acts:
-                each.result()
+        for end in itertools.chain(*pipes):
+            os.close(end)
+        for error in filter(None, [*self._errors, *(each.exception() for each in acts)]):
+            raise error
 
     def sleep(self, seconds, until=None):
-        turn = self._turn_in(max(seconds, 0.001))
+        self._schedule(max(seconds, 0.001), self._own.pipe[1])
         self._wake_next()
-        turn.acquire()
+        os.read(self._own.pipe[0], 1)
 
-    def _turn_in(self, seconds):
-        turn = threading.Lock()
-        turn.acquire()
-        heapq.heappush(self._sleepers, (self._now + seconds, next(self._order), turn))
-        return turn
+    def _schedule(self, seconds, sleeper):
+        heapq.heappush(self._sleepers, (self._now + seconds, next(self._order), sleeper))
 
     def _wake_next(self):
-        if self._sleepers:
-            self._now, _, turn = heapq.heappop(self._sleepers)
-            turn.release()
+        while self._sleepers:
+            self._now, _, sleeper = heapq.heappop(self._sleepers)
+            if isinstance(sleeper, int):
+                os.write(sleeper, b".")
+                return
+            try:
+                self._schedule(max(next(sleeper), 0.001), sleeper)
+            except StopIteration:
+                pass
+            except Exception as error:  # The other sleepers must still be woken.
+                self._errors.append(error)

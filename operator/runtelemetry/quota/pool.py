@@ -36,6 +36,7 @@ class Pool:
         self._leased = 0.0
         self._leased_unsure = 0.0
         self._pod_caps: dict[str, float] = {}
+        self._namespace_cap = math.inf
         self._stale_calls = 0
 
     def lease(
@@ -47,9 +48,12 @@ class Pool:
         self.release(pod)
         claim = self._claims[pod] = _Claim(namespace, min(max(demand, 0), budget), 0, now)
         self._stale_calls += 1
-        if namespace not in self._pod_caps or self._stale_calls * REBALANCES_PER_ROUND >= len(self._claims):
+        if self._stale_calls * REBALANCES_PER_ROUND >= len(self._claims):
             self._rebalance(budget, now)
-        lease = min(self._wanted(claim, budget), self._pod_caps[namespace], max(0, budget - self._leased))
+        cap = self._pod_caps.get(
+            namespace, self._namespace_cap
+        )  # A new namespace waits for the next division.
+        lease = min(self._wanted(claim, budget), cap, max(0, budget - self._leased))
         if not sure:
             lease = min(lease, before + max(0, budget * UNSURE_PART - self._leased_unsure))
             self._leased_unsure += max(0, lease - before)
@@ -70,6 +74,6 @@ class Pool:
         wanted = defaultdict(list)
         for claim in self._claims.values():
             wanted[claim.namespace].append(self._wanted(claim, budget))
-        namespace_cap = fair_level(map(sum, wanted.values()), budget)
-        self._pod_caps = {namespace: fair_level(pods, namespace_cap) for namespace, pods in wanted.items()}
+        cap = self._namespace_cap = fair_level(map(sum, wanted.values()), budget)
+        self._pod_caps = {namespace: fair_level(pods, cap) for namespace, pods in wanted.items()}
         self._stale_calls = 0

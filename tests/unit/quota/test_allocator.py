@@ -113,3 +113,16 @@ def test_the_work_of_a_round_of_check_ins_grows_with_the_pods_and_not_their_squa
     for pod, demand in demands.items():
         check_in(allocator, pod, demand)
     assert len(sorted_items) < 20 * len(demands)
+
+
+def test_a_round_of_check_ins_divides_the_quota_only_a_few_times_however_many_namespaces(monkeypatch):
+    divided = []
+    level = pool.fair_level
+    monkeypatch.setattr(pool, "fair_level", lambda *arguments: divided.append(1) or level(*arguments))
+    shared, pods = pool.Pool(), 1000
+    leases = [
+        shared.lease(f"pod-{n}", f"team-{n}", demand=6, held=0, budget=400, now=0, sure=True)
+        for n in range(pods)
+    ]
+    assert len(divided) < 2 * pool.REBALANCES_PER_ROUND * pods
+    assert 0 < sum(leases) <= 400.001
