@@ -11,7 +11,6 @@ from dev.control_plane import running_api_server
 from dev.environment import safe_environment
 from dev.webhook import running_webhook
 from runtelemetry import kube
-from runtelemetry.contract.names import NAME_LABEL
 from runtelemetry.injection.pods import settings_of
 from testkit.manifests import STORAGE, job, pod, policy, resource
 
@@ -27,7 +26,7 @@ async def mutate_pod(self, request):
 Hooks.mutate_pod = mutate_pod
 main()
 """
-SERIAL_PODS, BURST_PODS, IN_FLIGHT, RESOURCES = 300, 1000, 100, 5
+SERIAL_PODS, BURST_PODS, IN_FLIGHT, RESOURCES = 300, 1000, 100, 50
 
 
 def pod_of(owner, labels):
@@ -47,7 +46,7 @@ async def measure(namespace, scale):
     path = f"/api/v1/namespaces/{namespace}/pods"
     async with kube.connect() as api:
         owner = (await api.create(f"/apis/batch/v1/namespaces/{namespace}/jobs", job()))["metadata"]
-        labelled = {NAME_LABEL: "rt", "batch.kubernetes.io/job-name": "run"}
+        labelled = {"batch.kubernetes.io/job-name": "run"}
         bodies = {
             "bypass": pod_of(owner, labelled | {"bypass": ""}),
             "injected": pod_of(owner, labelled),
@@ -76,7 +75,7 @@ def main():
     with safe_environment(), running_api_server() as cluster, running_webhook(cluster, command):
         os.environ["KUBECONFIG"] = str(cluster.kubeconfig)
         namespace = cluster.new_namespace()
-        others = [resource(f"other-{number}", storage=STORAGE) for number in range(RESOURCES * scale - 1)]
+        others = [resource(f"other-{number}", storage=STORAGE) for number in range(RESOURCES - 1)]
         ours = resource(storage=STORAGE, console={"logInterval": 100})
         cluster.apply(ours, *others, policy(limits={"console": {"linesPerSecond": 100}}), namespace=namespace)
         medians, burst = asyncio.run(measure(namespace, scale))
@@ -84,7 +83,7 @@ def main():
     def serial(what, name):
         extra = medians[name] - medians["bypass"]
         peers = {"a webhook that does nothing": medians["bypass"]}
-        work = f"Creating {what}, beside {RESOURCES * scale} resources and a policy: median"
+        work = f"Creating {what}, beside {RESOURCES} resources and a policy: median"
         return Row(work, medians[name], "ms", peers, "at most 5 ms more", extra <= 5)
 
     missed = sum(not injected for _, injected in burst)

@@ -1,7 +1,10 @@
 """The chart, installed on a node from the working tree."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from dev import REPOSITORY, images
 from dev.cluster import Cluster
@@ -27,9 +30,10 @@ class Release:
 
     cluster: Cluster
     image: str
+    chart: Path = CHART
 
-    def install(self, *settings: str) -> None:
-        """Install or upgrade, and wait until ready. Each setting is a `--set` on top of the usual values."""
+    @property
+    def _values(self) -> str:
         repository, tag = self.image.split(":")
         values = {
             "image": {"repository": repository, "tag": tag, "pullPolicy": "Never"},
@@ -42,6 +46,10 @@ class Release:
             "controller": {"env": NO_METADATA},
             "webhook": {"env": NO_METADATA},
         }
+        return json.dumps(values)
+
+    def install(self, *settings: str) -> None:
+        """Install or upgrade, and wait until ready. Each setting is a `--set` on top of the usual values."""
         options = [
             "--install",
             "--create-namespace",
@@ -51,10 +59,30 @@ class Release:
             "--values=-",
         ]
         options += [f"--set={setting}" for setting in settings]
-        done = self.helm("upgrade", CHART, *options, stdin=json.dumps(values), check=False)
+        done = self.helm("upgrade", self.chart, *options, stdin=self._values, check=False)
         if done.returncode:
             raise CommandError(f"the chart was not installed: {done.stderr}{self.describe()}")
         if not settings:  # which might narrow the webhook, or switch it off
+            wait_for(self._webhook_is_reached, "the API server to reach the webhook")
+
+    def sync(self) -> None:
+        """Install or upgrade as a GitOps tool does: render with no cluster, and apply that."""
+        rendered = self.helm("template", self.chart, "--values=-", stdin=self._values).stdout
+        self.cluster.apply(
+            {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}, rendered
+        )
+        self.kubectl("rollout", "status", "deployment", "--timeout=4m")
+        wait_for(self._webhook_is_reached, "the API server to reach the webhook")
+
+    @contextmanager
+    def without_webhook(self) -> Iterator[None]:
+        self.kubectl("scale", f"deployment/{NAME}-webhook", "--replicas=0")
+        ours = "--selector=app.kubernetes.io/component=webhook"
+        self.kubectl("wait", "pods", ours, "--for=delete", "--timeout=120s")
+        try:
+            yield
+        finally:
+            self.kubectl("scale", f"deployment/{NAME}-webhook", "--replicas=1")
             wait_for(self._webhook_is_reached, "the API server to reach the webhook")
 
     def _webhook_is_reached(self) -> bool:

@@ -10,6 +10,8 @@ from dev.node.release import Release
 from dev.processes import CommandError, wait_for
 from dev.tensorboard import TensorBoard, running_tensorboard
 from runtelemetry.contract import names
+from runtelemetry.contract.workload import run_id
+from runtelemetry.injection.owners import as_owner
 
 RESOURCE = "runs"
 SECRET = "s3-keys"
@@ -82,6 +84,11 @@ class Team:
         pods = self.get("pods", f"--selector={selector}")["items"]
         return sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"])
 
+    def folder(self, job: str) -> str:
+        """The folder of the Job's run, below the namespace's."""
+        owner = as_owner(self.get("job", job))
+        return f"{job}/{run_id(owner.created_at, owner.uid)}"
+
     def logs(self, pod: dict, container: str = TRAINER) -> str:
         return self.kubectl("logs", pod["metadata"]["name"], "--container", container).stdout
 
@@ -109,7 +116,7 @@ class Team:
         return wait_for(ended, f"{job} to end", timeout=240)
 
     def tensorboard(self) -> AbstractContextManager[TensorBoard]:
-        """A live TensorBoard on the namespace's folder, where runs are named JOB/rank-N."""
+        """A live TensorBoard on the namespace's folder, where runs are named JOB/RUN_ID/rank-N."""
         return running_tensorboard(f"s3://{self.bucket}/{self.namespace}", self.minio.environment)
 
     def describe(self) -> str:

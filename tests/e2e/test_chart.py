@@ -84,6 +84,6 @@ def test_uninstall_leaves_a_job_to_finish_and_upload_and_its_namespace_deletable
     team.resume("survivor", "a")
     assert team.outcome("survivor") == "Complete"
     with team.tensorboard() as board:
-        assert board.steps_through(99, "survivor/rank-0") == list(range(100))
+        assert board.steps_through(99, f"{team.folder('survivor')}/rank-0") == list(range(100))
     assert len(team.get("runtelemetries")["items"]) == 2
     team.cluster.kubectl("delete", "namespace", team.namespace, "--timeout=120s")

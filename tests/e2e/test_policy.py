@@ -71,4 +71,6 @@ def test_a_policy_alone_covers_a_new_namespace_and_tightening_it_slows_a_running
         assert f"s3://{bucket}/{team.namespace}/unlabelled" in cli(team, "status", "unlabelled")
         assert {key.partition("/")[0] for key in minio.sizes(bucket)} == {team.namespace}
         last_step = steps_in(team.logs(pod))[-1]
-        assert steps_in("\n".join(archived_lines(team, "unlabelled/rank-0"))) == list(range(last_step + 1))
+        assert steps_in("\n".join(archived_lines(team, f"{team.folder('unlabelled')}/rank-0"))) == list(
+            range(last_step + 1)
+        )

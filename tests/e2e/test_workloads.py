@@ -57,15 +57,16 @@ def test_four_ranks_with_one_killed_and_retried_give_four_whole_curves(team, tmp
     for rank in (0, 1, 3):
         team.resume("ranks", "a", rank)
 
+    folder = team.folder("ranks")
     with team.tensorboard() as board:
         assert team.outcome("ranks") == "Complete"
         for rank in RANKS:
-            assert board.steps_through(99, f"ranks/rank-{rank}") == list(range(100))
-            values = [value for _, value in board.curve(f"ranks/rank-{rank}")]
+            assert board.steps_through(99, f"{folder}/rank-{rank}") == list(range(100))
+            values = [value for _, value in board.curve(f"{folder}/rank-{rank}")]
             assert values == pytest.approx([rank + 1 / (step + 1) for step in range(100)])
-        assert sorted(board.runs()) == [f"ranks/rank-{rank}" for rank in RANKS]
+        assert sorted(board.runs()) == [f"{folder}/rank-{rank}" for rank in RANKS]
     assert len([name for name in stored(team, "ranks") if "config" in name]) == 1
-    attempts = [record["identity"].get("attempt", 0) for record in stored_records(team, "ranks/rank-2")]
+    attempts = [record["identity"].get("attempt", 0) for record in stored_records(team, f"{folder}/rank-2")]
     assert sorted(attempts) == [0, 1]
     run = run_when(team, "ranks", lambda run: "endedAt" in run and run["pods"]["total"] == 5)
     assert (run["state"], run["message"], sink(run, "events")["lastStep"]) == ("Complete", "", 99)
@@ -79,6 +80,7 @@ def test_status_names_the_rank_that_failed_first_after_its_pods_are_gone(team):
     culprit = [team.paused("crash", "a", rank) for rank in RANKS][2]["metadata"]["name"]
     team.resume("crash", "a", rank=2)
     assert team.outcome("crash") == "Failed"
+    folder = team.folder("crash")
     team.kubectl("delete", "job", "crash")
     wait_for(lambda: not team.pods(), "the pods to be gone")
     run = ended_run(team, "crash")
@@ -97,8 +99,8 @@ def test_status_names_the_rank_that_failed_first_after_its_pods_are_gone(team):
     (resource,) = json.loads(cli(team, "status", "--output=json"))
     assert resource["status"]["runs"][0]["firstFailure"]["lastLines"] == last_lines
     for rank in RANKS:
-        assert archived_lines(team, f"crash/rank-{rank}")[0] == f"rank {rank} is up"
-        assert [record["final"] for record in stored_records(team, f"crash/rank-{rank}")] == [True]
+        assert archived_lines(team, f"{folder}/rank-{rank}")[0] == f"rank {rank} is up"
+        assert [record["final"] for record in stored_records(team, f"{folder}/rank-{rank}")] == [True]
 
 
 def test_pods_on_the_hosts_network_check_in_and_deliver_to_a_folder_on_a_volume(team, tmp_path):
@@ -113,7 +115,8 @@ def test_pods_on_the_hosts_network_check_in_and_deliver_to_a_folder_on_a_volume(
         team.resume("hosted", "a", rank)
 
     run = ended_run(team, "hosted")
-    assert (run["state"], run["location"]) == ("Complete", f"file:///results/runs/{team.namespace}/hosted")
+    below = f"runs/{team.namespace}/{team.folder('hosted')}"
+    assert (run["state"], run["location"]) == ("Complete", f"file:///results/{below}")
     for rank in (0, 1):
-        folder = tmp_path / "runs" / team.namespace / "hosted" / f"rank-{rank}"
+        folder = tmp_path / below / f"rank-{rank}"
         assert TensorBoard(str(folder)).steps() == list(range(100))
