@@ -34,6 +34,7 @@ def main():
             except Exception:
                 traceback.print_exc(limit=-2)
                 failed.append(seed)
+            print(f"Seed {seed} is done, and {len(failed)} have failed", end="\r", file=sys.stderr)
     for name, count in sorted(happened.items()):
         print(f"{count:7} {name}")
     print(f"{arguments.schedules} schedules, {len(failed)} failed", *failed)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from runtelemetry.cli import servers
+from runtelemetry.cli.check.command import check
 from runtelemetry.cli.explain.command import explain
 from runtelemetry.cli.local.command import run, sync
 from runtelemetry.cli.open.command import open_run
@@ -37,6 +38,7 @@ def _options(
 app.command()(run)
 app.command()(sync)
 app.command()(explain)
+app.command()(check)
 app.command()(status)
 app.command("open")(open_run)
 for command in (servers.webhook, servers.controller, servers.agent, servers.release_finalizers):

@@ -1,7 +1,7 @@
 """One region's Vertex AI API. Each call is one request: callers decide about pacing and retries."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, ParamSpec, TypeVar, cast
 from urllib.parse import urlencode
 
 from google.longrunning import operations_pb2  # type: ignore[import-untyped]
@@ -9,67 +9,47 @@ from google.longrunning import operations_pb2  # type: ignore[import-untyped]
 from runtelemetry.contract.names import VERTEX_ENDPOINT_VARIABLE
 from runtelemetry.google_api import open_channel
 from runtelemetry.vertex import ids
+from runtelemetry.vertex.messages import Page
+from runtelemetry.vertex.rpc import Method
 from runtelemetry.vertex.sdk import message
 
 TIMEOUT_SECONDS = 30
+PAGE_SIZE = 1000
 
-_TENSORBOARD = "google.cloud.aiplatform.v1.TensorboardService"
-_METADATA = "google.cloud.aiplatform.v1.MetadataService"
-_OPERATIONS = "google.longrunning.Operations"
-
-# For each method: its service, the field that Google routes by, and its reply, where we read that.
-_METHODS = {
-    "GetOperation": (_OPERATIONS, "name", "Operation"),
-    "CreateTensorboard": (_TENSORBOARD, "parent", "Operation"),
-    "GetTensorboard": (_TENSORBOARD, "name", "Tensorboard"),
-    "ListTensorboards": (_TENSORBOARD, "parent", "ListTensorboardsResponse"),
-    "DeleteTensorboard": (_TENSORBOARD, "name", None),
-    "CreateTensorboardExperiment": (_TENSORBOARD, "parent", None),
-    "ListTensorboardExperiments": (_TENSORBOARD, "parent", "ListTensorboardExperimentsResponse"),
-    "BatchCreateTensorboardRuns": (_TENSORBOARD, "parent", None),
-    "BatchCreateTensorboardTimeSeries": (_TENSORBOARD, "parent", "BatchCreateTensorboardTimeSeriesResponse"),
-    "ListTensorboardTimeSeries": (_TENSORBOARD, "parent", "ListTensorboardTimeSeriesResponse"),
-    "WriteTensorboardExperimentData": (_TENSORBOARD, "tensorboard_experiment", None),
-    "CreateMetadataStore": (_METADATA, "parent", None),
-    "CreateContext": (_METADATA, "parent", None),
-    "GetContext": (_METADATA, "name", "Context"),
-    "UpdateContext": (_METADATA, "context.name", None),
-    "CreateArtifact": (_METADATA, "parent", None),
-    "AddContextChildren": (_METADATA, "context", None),
-    "AddContextArtifactsAndExecutions": (_METADATA, "context", None),
-}
+P = ParamSpec("P")
+R = TypeVar("R")
+SomePage = TypeVar("SomePage", bound=Page)
 
 
 class Api:
     def __init__(self, region: str) -> None:
         self._channel = open_channel(VERTEX_ENDPOINT_VARIABLE, f"{ids.host(region)}:443")
 
-    def call(self, method: str, **fields: Any) -> Any:
-        return self.send(method, request(method, **fields))
+    def call(self, method: Method[P, R], /, *none: P.args, **fields: P.kwargs) -> R:
+        return self.send(method, request(method, *none, **fields))
 
-    def send(self, method: str, body: Any, timeout: float = TIMEOUT_SECONDS) -> Any:
+    def send(self, method: Method[P, R], body: Any, timeout: float = TIMEOUT_SECONDS) -> R:
         """Raises grpc.RpcError."""
-        service, routed_by, reply = _METHODS[method]
         resource = body
-        for field in routed_by.split("."):
+        for field in method.routed_by.split("."):
             resource = getattr(resource, field)
-        stub: Any = self._channel.unary_unary(f"/{service}/{method}")
-        routing = ("x-goog-request-params", urlencode({routed_by: resource}, safe="/"))
+        stub: Any = self._channel.unary_unary(f"/{method.service}/{method.name}")
+        routing = ("x-goog-request-params", urlencode({method.routed_by: resource}, safe="/"))
         answer = stub(body.SerializeToString(), timeout=timeout, metadata=(routing,))
-        return reply and _message_class(reply).FromString(answer)
+        return cast(R, method.reply and _message_class(method.reply).FromString(answer))
 
     def close(self) -> None:
         self._channel.close()
 
 
-def request(method: str, **fields: Any) -> Any:
-    return _message_class(f"{method}Request")(**fields)
+def request(method: Method[P, R], /, *_: P.args, **fields: P.kwargs) -> Any:
+    return _message_class(f"{method.name}Request")(**fields)
 
 
-def pages(call: Callable[..., Any], method: str, parent: str) -> Iterator[Any]:
+def pages(fetch: Callable[[str], SomePage]) -> Iterator[SomePage]:
     token = ""
     while True:
-        page = call(method, parent=parent, page_size=1000, page_token=token)
+        page = fetch(token)
         yield page
         if not (token := page.next_page_token):
             return

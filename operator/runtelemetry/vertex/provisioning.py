@@ -8,15 +8,18 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import ParamSpec, TypeVar
 
 import grpc
 
 from runtelemetry.contract.wire import Wire
 from runtelemetry.google_api import CredentialsError, describe, is_passing
-from runtelemetry.vertex import ids
-from runtelemetry.vertex.api import Api, pages
+from runtelemetry.vertex import ids, messages, rpc
+from runtelemetry.vertex.api import PAGE_SIZE, Api, pages
 from runtelemetry.vertex.sdk import message
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 OWNER_LABEL = "runtelemetry-owner"
 TENANT_LABEL = "runtelemetry-tenant"
@@ -85,7 +88,7 @@ class Instances:
         self._clock = clock
         self._lock = threading.Lock()
         self._api: Api | None = None
-        self._listed: list[Any] = []
+        self._listed: list[messages.Tensorboard] = []
         self._listed_at = 0.0
         self._creating: set[Owner] = set()
 
@@ -175,13 +178,13 @@ class Instances:
         return Outcome(True, "Deleted", "No instance of ours is left.", Progress())
 
     def _create(self, owner: Owner, save: Save) -> Progress:
-        instance = {
+        instance: messages.Named = {
             "display_name": owner.display_name,
             "labels": {OWNER_LABEL: owner.key, TENANT_LABEL: owner.tenant},
         }
         save(Progress(requested_at=self._clock()))
         try:
-            operation = self._call("CreateTensorboard", parent=self._location, tensorboard=instance)
+            operation = self._call(rpc.create_tensorboard, parent=self._location, tensorboard=instance)
         except grpc.RpcError as error:
             if not is_passing(error):  # refused for certain, so there is nothing to wait for
                 save(Progress())
@@ -189,11 +192,11 @@ class Instances:
         save(requested := Progress(operation=operation.name))
         return requested
 
-    def _result_of(self, operation: Any) -> Progress:
+    def _result_of(self, operation: messages.Operation) -> Progress:
         self._listed_at = 0
         return Progress(self._name(message("Tensorboard").FromString(operation.response.value)))
 
-    def _look_again(self, owner: Owner, progress: Progress) -> list[Any]:
+    def _look_again(self, owner: Owner, progress: Progress) -> list[messages.Tensorboard]:
         """A listing can be behind, so nothing is created or given up on the strength of one alone."""
         self._listed_at = 0
         ours = self._owned(owner, self._list())
@@ -216,48 +219,52 @@ class Instances:
         return limit is not None and len((listed | coming) - {owner.key}) >= limit
 
     @staticmethod
-    def _owned(owner: Owner, instances: list[Any]) -> list[Any]:
+    def _owned(owner: Owner, instances: list[messages.Tensorboard]) -> list[messages.Tensorboard]:
         """Oldest first, so that everyone who sees duplicates keeps the same one."""
         key = owner.key
         ours = [each for each in instances if each.labels.get(OWNER_LABEL) == key]
         return sorted(ours, key=lambda each: (each.create_time.ToNanoseconds(), each.name))
 
-    def _delete_unused(self, duplicates: list[Any]) -> None:
+    def _delete_unused(self, duplicates: list[messages.Tensorboard]) -> None:
         for each in duplicates:
-            page = self._call("ListTensorboardExperiments", parent=each.name, page_size=1)
+            page = self._call(rpc.list_tensorboard_experiments, parent=each.name, page_size=1)
             if not page.tensorboard_experiments:
                 self._delete(each)
 
-    def _list(self) -> list[Any]:
+    def _list(self) -> list[messages.Tensorboard]:
         if self._clock() - self._listed_at > LISTING_SECONDS:
-            listing = pages(self._call, "ListTensorboards", self._location)
+            listing = pages(
+                lambda token: self._call(
+                    rpc.list_tensorboards, parent=self._location, page_size=PAGE_SIZE, page_token=token
+                )
+            )
             self._listed = [each for page in listing for each in page.tensorboards]
             self._listed_at = self._clock()
         return self._listed
 
-    def _get(self, name: str) -> Any:
-        return self._unless_missing("GetTensorboard", name)
+    def _get(self, name: str) -> messages.Tensorboard | None:
+        return self._unless_missing(rpc.get_tensorboard, name=name)
 
-    def _operation(self, name: str) -> Any:
-        return self._unless_missing("GetOperation", name)
+    def _operation(self, name: str) -> messages.Operation | None:
+        return self._unless_missing(rpc.get_operation, name=name)
 
-    def _delete(self, instance: Any) -> None:
+    def _delete(self, instance: messages.Tensorboard) -> None:
         self._listed_at = 0
-        self._unless_missing("DeleteTensorboard", instance.name)
+        self._unless_missing(rpc.delete_tensorboard, name=instance.name)
 
-    def _unless_missing(self, method: str, name: str) -> Any:
+    def _unless_missing(self, method: rpc.Method[P, R], /, *none: P.args, **fields: P.kwargs) -> R | None:
         try:
-            return self._call(method, name=name)
+            return self._call(method, *none, **fields)
         except grpc.RpcError as error:
             if error.code() is not grpc.StatusCode.NOT_FOUND:
                 raise
             return None
 
-    def _call(self, method: str, **fields: Any) -> Any:
+    def _call(self, method: rpc.Method[P, R], /, *none: P.args, **fields: P.kwargs) -> R:
         self._api = self._api or Api(self._region)
-        return self._api.call(method, **fields)
+        return self._api.call(method, *none, **fields)
 
-    def _name(self, instance: Any) -> str:
+    def _name(self, instance: messages.Tensorboard) -> str:
         return ids.instance(self._project, self._region, instance.name)
 
     def _explain(self, error: grpc.RpcError | CredentialsError, progress: Progress) -> Outcome:
@@ -271,14 +278,14 @@ class Instances:
 class _OperationError(grpc.RpcError):
     """An operation's failure, in the form of a call's."""
 
-    def __init__(self, status: Any) -> None:
+    def __init__(self, status: messages.Status) -> None:
         self._status = status
 
     def code(self) -> grpc.StatusCode:
         return next(code for code in grpc.StatusCode if code.value[0] == self._status.code)
 
     def details(self) -> str:
-        return str(self._status.message)
+        return self._status.message
 
 
 def _creating(progress: Progress) -> Outcome:

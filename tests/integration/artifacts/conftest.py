@@ -19,7 +19,7 @@ class Watched:
 
     def __getattr__(self, method):
         def call(*arguments, **options):
-            if method not in ("keeps_overwritten", "notes", "put"):  # The last is for the record.
+            if method not in ("keeps_overwritten", "notes", "requests", "put"):  # The last is for the record.
                 self.calls.append((method, *arguments))
             return self.instead.get(method, getattr(self.real, method))(*arguments, **options)
 

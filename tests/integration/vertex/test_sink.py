@@ -46,8 +46,8 @@ def test_every_kind_arrives(fake, gcs, logs, start_pod):
 
 def test_requests_are_full_and_an_idle_sink_makes_none(fake, logs, start_pod):
     pod = start_pod()
-    pod.flush()
-    assert not fake.calls
+    pod.flush(), pod.flush()
+    assert fake.calls == {"GetTensorboard": 1}  # Rank 0 asks once whether it will be let in.
     assert pod.record().state == "waiting"
 
     append(logs, scalars(range(500), [f"tag{n}" for n in range(30)]))

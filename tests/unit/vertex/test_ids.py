@@ -36,7 +36,8 @@ def test_the_sink_loads_neither_the_sdks_clients_nor_tensorflow():
 import sys
 import runtelemetry.agent.sinks.vertex.summaries
 from runtelemetry.vertex.api import request
-request("CreateContext")
+from runtelemetry.vertex import rpc
+request(rpc.create_context)
 print([name for name in sys.modules if "aiplatform_v1.services" in name or name == "tensorflow"])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

@@ -8,7 +8,9 @@ from pathlib import Path
 from runtelemetry.agent.discovery.files import Root, WatchedFile
 from runtelemetry.agent.pipeline.context import Context, Job
 from runtelemetry.agent.pipeline.ledger import omission
+from runtelemetry.agent.sinks.early_probe import PROBE_SECONDS, EarlyProbe
 from runtelemetry.contract.reasons import Reason
+from runtelemetry.contract.settings import Settings
 from runtelemetry.relay.files import CHECKPOINTS, read_counts
 
 LOST_CHECKPOINTS = "cloudLogging/lost-checkpoints"
@@ -24,8 +26,14 @@ def checkpoint_files(console_dir: str) -> dict[str, WatchedFile]:
     return {file.name: file for file in found if file.size}
 
 
+def probe(settings: Settings) -> None:
+    from runtelemetry.agent.sinks.cloud_logging.writer import Writer
+
+    Writer(settings).probe(PROBE_SECONDS)
+
+
 class Dormant:
-    """Google's SDK takes tens of megabytes, which a pod that writes no structured log should not pay."""
+    """Google's SDK takes tens of megabytes, which a rank that writes no log need not pay, unless it is 0."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -33,6 +41,7 @@ class Dormant:
         self._checkpoints = context.new_queue("checkpoints", lambda name: self._files.get(name))
         self._lost = context.state.table(LOST_CHECKPOINTS, int)
         self._sink: Job | None = None
+        self._probe = EarlyProbe(context, lambda: probe(context.settings))
 
     def flush(self) -> float | None:
         context = self._context
@@ -43,6 +52,7 @@ class Dormant:
             with context.state.lock:
                 queued = context.state.query("SELECT 1 FROM backlog LIMIT 1").fetchall()
             if not (queued or context.ledger.totals.written_bytes or context.queue.waiting()):
+                self._probe.if_idle()
                 return None
             from runtelemetry.agent.sinks.cloud_logging.sink import CloudLoggingSink
 

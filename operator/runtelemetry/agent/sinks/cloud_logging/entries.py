@@ -7,16 +7,16 @@ from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 
+from google.cloud.logging_v2 import types
 from google.protobuf.struct_pb2 import Value
 
 from runtelemetry.agent.processors import log_lines as lines
 from runtelemetry.contract.settings import Settings
-from runtelemetry.google_api import message_class
 
-_SDK = "google.cloud.logging_v2"
-LogEntry = message_class(_SDK, "log_entry", "LogEntry")
-WriteRequest = message_class(_SDK, "logging", "WriteLogEntriesRequest")
-PartialErrors = message_class(_SDK, "logging", "WriteLogEntriesPartialErrors")
+# The raw protobuf classes are several times faster than the SDK's wrappers.
+LogEntry = types.LogEntry.pb()
+WriteRequest = types.WriteLogEntriesRequest.pb()
+PartialErrors = types.WriteLogEntriesPartialErrors.pb()
 
 MAX_ENTRY_BYTES = 240 * 1024  # the service allows about 256 KiB, by a measure of its own
 MAX_TEXT_BYTES = MAX_ENTRY_BYTES - 4096

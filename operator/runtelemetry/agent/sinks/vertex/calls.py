@@ -1,6 +1,6 @@
 """Requests to Vertex AI that keep to the pod's share of the quota, and are repeated when that may help."""
 
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import grpc
 
@@ -9,10 +9,14 @@ from runtelemetry.backoff import Backoff
 from runtelemetry.errors import ThrottledError
 from runtelemetry.google_api import is_passing, translate
 from runtelemetry.vertex.api import Api, request
+from runtelemetry.vertex.rpc import Method
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 ATTEMPTS = 6
 _RETRY = Backoff(0.2, 4, jitter=1)
-_GRANT = "the pod's identity needs roles/aiplatform.user, and the API enabled"
+GRANT = "the pod's identity needs roles/aiplatform.user, and the API enabled"
 
 
 class Calls:
@@ -20,10 +24,10 @@ class Calls:
         self._api, self._context = api, context
         self._limiter = context.allowance.vertex_requests
 
-    def call(self, method: str, **fields: Any) -> Any:
-        return self.send(method, request(method, **fields))
+    def call(self, method: Method[P, R], /, *none: P.args, **fields: P.kwargs) -> R:
+        return self.send(method, request(method, *none, **fields))
 
-    def send(self, method: str, body: Any) -> Any:
+    def send(self, method: Method[P, R], body: Any) -> R:
         attempt = 0
         while True:
             attempt += 1
@@ -31,7 +35,7 @@ class Calls:
             try:
                 reply = self._api.send(method, body)
             except grpc.RpcError as error:
-                ours = translate(error, _GRANT)
+                ours = translate(error, GRANT)
                 if throttled := isinstance(ours, ThrottledError):
                     self._limiter.exhausted()
                 if attempt == ATTEMPTS or not (throttled or is_passing(error)):

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from runtelemetry.agent.pipeline.halving import send_by_halves
 from runtelemetry.agent.sinks.vertex.calls import Calls
 from runtelemetry.agent.sinks.vertex.points import Series
 from runtelemetry.errors import ConflictError, RejectedError, ServiceError
-from runtelemetry.vertex import ids
-from runtelemetry.vertex.api import pages
+from runtelemetry.vertex import ids, messages, rpc
+from runtelemetry.vertex.api import PAGE_SIZE, pages
 
 MAX_BATCH = 1000
 # As on the experiments that the official uploader makes.
@@ -30,7 +30,7 @@ class Catalog:
         self._series: dict[tuple[str, str], tuple[str, int] | None] = {}  # id and value type; None if refused
         with suppress(ConflictError):
             calls.call(
-                "CreateTensorboardExperiment",
+                rpc.create_tensorboard_experiment,
                 parent=instance,
                 tensorboard_experiment_id=ids.last_part(self.experiment),
                 tensorboard_experiment={"display_name": experiment[: ids.MAX_ID], "labels": _LABELS},
@@ -38,7 +38,7 @@ class Catalog:
 
     @cached_property
     def blob_prefix(self) -> str:
-        return str(self._calls.call("GetTensorboard", name=self._instance).blob_storage_path_prefix)
+        return self._calls.call(rpc.get_tensorboard, name=self._instance).blob_storage_path_prefix
 
     def prepare(self, series: list[Series]) -> None:
         for runs in _batches(dict.fromkeys(each.run for each in series if each.run not in self.runs)):
@@ -53,7 +53,7 @@ class Catalog:
 
     def _create_runs(self, runs: list[str]) -> None:
         names = {run: f"{self.experiment}/runs/{ids.resource_id(run)}" for run in runs}
-        requests = [
+        requests: list[messages.NewRun] = [
             {
                 "parent": self.experiment,
                 "tensorboard_run_id": ids.last_part(name),
@@ -62,7 +62,7 @@ class Catalog:
             for run, name in names.items()
         ]
         try:
-            self._calls.call("BatchCreateTensorboardRuns", parent=self.experiment, requests=requests)
+            self._calls.call(rpc.batch_create_tensorboard_runs, parent=self.experiment, requests=requests)
         except ConflictError:
             # One that exists may have kept the others from being made.
             for run in runs if len(runs) > 1 else ():
@@ -75,23 +75,29 @@ class Catalog:
         requests = [self._request_for(each) for each in series]
         try:
             reply = self._calls.call(
-                "BatchCreateTensorboardTimeSeries", parent=self.experiment, requests=requests
+                rpc.batch_create_tensorboard_time_series, parent=self.experiment, requests=requests
             )
         except ConflictError as error:
             for run in {self.runs[each.run] for each in series}:
-                for page in pages(self._calls.call, "ListTensorboardTimeSeries", run):
-                    self._adopt(page.tensorboard_time_series)
+                self._adopt_all(run)
             if len(self._unknown(series)) == len(series):
                 raise ServiceError(f"a series is said to exist, but is not listed yet. {error}") from error
             self._create_series(series)
         else:
             self._adopt(reply.tensorboard_time_series)
 
+    def _adopt_all(self, run: str) -> None:
+        method = rpc.list_tensorboard_time_series
+        for page in pages(
+            lambda at: self._calls.call(method, parent=run, page_size=PAGE_SIZE, page_token=at)
+        ):
+            self._adopt(page.tensorboard_time_series)
+
     def _refuse(self, series: Series, _: RejectedError) -> None:
         self._series[self.runs[series.run], series.tag] = None
 
-    def _request_for(self, series: Series) -> dict[str, Any]:
-        resource = {
+    def _request_for(self, series: Series) -> messages.NewSeries:
+        resource: messages.SeriesFields = {
             "display_name": series.tag,
             "value_type": series.kind.value_type,
             "plugin_name": series.kind.plugin,
@@ -99,7 +105,7 @@ class Catalog:
         }
         return {"parent": self.runs[series.run], "tensorboard_time_series": resource}
 
-    def _adopt(self, resources: Iterable[Any]) -> None:
+    def _adopt(self, resources: Iterable[messages.TimeSeries]) -> None:
         for resource in resources:
             *_, run_id, _, series_id = resource.name.split("/")
             self.experiment_in_replies = resource.name.partition("/runs/")[0]

@@ -7,15 +7,17 @@ import re
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, ParamSpec
 
 import grpc
 
 from runtelemetry.agent.pipeline.context import Context
 from runtelemetry.agent.sinks.vertex.catalog import Catalog
 from runtelemetry.google_api import describe, is_passing
-from runtelemetry.vertex import ids
+from runtelemetry.vertex import ids, messages, rpc
 from runtelemetry.vertex.api import Api, request
+
+P = ParamSpec("P")
 
 TIMEOUT_SECONDS = 3
 SECONDS_AT_A_TIME = 2
@@ -88,7 +90,7 @@ class Metadata:
         self._experiment = name
 
     def _backing_instance(self, name: str) -> str:
-        found = self._api.send("GetContext", request("GetContext", name=name), TIMEOUT_SECONDS).metadata
+        found = self._api.send(rpc.get_context, request(rpc.get_context, name=name), TIMEOUT_SECONDS).metadata
         return ids.last_part(str(found[_BACKING])) if _BACKING in found else ""
 
     def _add_run(self, run: str, name: str) -> None:
@@ -99,32 +101,33 @@ class Metadata:
         if not self._create_context(context_id, run, "system.ExperimentRun", described):
             self._set_state(run, "RUNNING")  # An earlier attempt has left it as failed or complete.
         artifact_id = context_id + _ARTIFACT_SUFFIX
-        artifact = {
+        artifact: messages.ArtifactFields = {
             "uri": f"https://{ids.host(ids.last_part(self._location))}/v1/{name}",
             "schema_title": "google.VertexTensorboardRun",
             "schema_version": _VERSION,
             "state": "LIVE",
             "metadata": {"resourceName": name, "vertex_experiment_tracking": True},
         }
-        self._send("CreateArtifact", parent=self._store, artifact_id=artifact_id, artifact=artifact)
+        self._send(rpc.create_artifact, parent=self._store, artifact_id=artifact_id, artifact=artifact)
         artifacts = [f"{self._store}/artifacts/{artifact_id}"]
-        self._send("AddContextArtifactsAndExecutions", context=context, artifacts=artifacts)
-        self._send("AddContextChildren", context=self._experiment, child_contexts=[context])
+        self._send(rpc.add_context_artifacts_and_executions, context=context, artifacts=artifacts)
+        self._send(rpc.add_context_children, context=self._experiment, child_contexts=[context])
 
     def _set_state(self, run: str, state: str) -> None:
-        context = {"name": self._contexts[run], "metadata": {"_state": state}}
-        self._send("UpdateContext", context=context, update_mask={"paths": ["metadata._state"]})
+        context: messages.ContextFields = {"name": self._contexts[run], "metadata": {"_state": state}}
+        self._send(rpc.update_context, context=context, update_mask={"paths": ["metadata._state"]})
 
     def _create_context(self, context_id: str, shown: str, schema: str, described: dict[str, Any]) -> bool:
-        context = {
+        context: messages.ContextFields = {
             "display_name": shown[: ids.MAX_ID],
             "schema_title": schema,
             "schema_version": _VERSION,
             "metadata": described,
         }
-        create = partial(
-            self._send, "CreateContext", parent=self._store, context_id=context_id, context=context
-        )
+
+        def create() -> bool:
+            return self._send(rpc.create_context, parent=self._store, context_id=context_id, context=context)
+
         try:
             return create()
         except grpc.RpcError as error:
@@ -132,14 +135,14 @@ class Metadata:
                 raise
         # A project has no store until its first experiment.
         self._send(
-            "CreateMetadataStore", parent=self._location, metadata_store_id="default", metadata_store={}
+            rpc.create_metadata_store, parent=self._location, metadata_store_id="default", metadata_store={}
         )
         return create()
 
-    def _send(self, method: str, /, **fields: Any) -> bool:
+    def _send(self, method: rpc.Method[P, None], /, *none: P.args, **fields: P.kwargs) -> bool:
         """False if what it would create is there already."""
         try:
-            self._api.send(method, request(method, **fields), TIMEOUT_SECONDS)
+            self._api.send(method, request(method, *none, **fields), TIMEOUT_SECONDS)
         except grpc.RpcError as error:
             if error.code() is not grpc.StatusCode.ALREADY_EXISTS:
                 raise

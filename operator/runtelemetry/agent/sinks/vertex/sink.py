@@ -1,6 +1,6 @@
 """An experiment in an instance. It connects at the first write, and again if something is deleted."""
 
-from functools import partial
+from functools import cached_property, partial
 
 from runtelemetry.agent.discovery.files import is_for_tensorboard
 from runtelemetry.agent.pipeline.context import Context
@@ -8,6 +8,7 @@ from runtelemetry.agent.pipeline.queue import FileQueue
 from runtelemetry.agent.pipeline.runner import Runner
 from runtelemetry.agent.pipeline.stages import Batch, Chunk, Receipt, Sink
 from runtelemetry.agent.processors.summaries import thinning
+from runtelemetry.agent.sinks.early_probe import EarlyProbe
 from runtelemetry.agent.sinks.vertex import runs
 from runtelemetry.agent.sinks.vertex.batch import Kinds, PointBatch
 from runtelemetry.agent.sinks.vertex.calls import Calls
@@ -15,6 +16,7 @@ from runtelemetry.agent.sinks.vertex.catalog import Catalog
 from runtelemetry.agent.sinks.vertex.instance import InstanceFinder
 from runtelemetry.agent.sinks.vertex.metadata import Metadata
 from runtelemetry.agent.sinks.vertex.points import Series
+from runtelemetry.agent.sinks.vertex.probe import probe
 from runtelemetry.agent.sinks.vertex.profiles import Profiles
 from runtelemetry.agent.sinks.vertex.writer import Writer
 from runtelemetry.agent.sources.bucket import BucketFiles
@@ -44,7 +46,7 @@ class VertexSink(Sink):
         self._finder, self._kinds = InstanceFinder(context, self._vertex), Kinds(context)
         self._used = context.state.table(INSTANCE, str)  # The instance that the positions refer to.
         self._profiles = Profiles(context, partial(self._run, runs.TOP_PROFILES), self._write)
-        self._api: Api | None = None
+        self._probe = EarlyProbe(context, lambda: probe(self._api, self._vertex))
         self._connection: tuple[Writer, Metadata] | None = None
         self._last_batch: PointBatch | None = None
         self._runners = [self._runner(context.queue)]
@@ -55,6 +57,10 @@ class VertexSink(Sink):
             store = open_store(url, storage.endpoint if storage and same_service else "")
             self._bucket = BucketFiles(context, store, is_for_tensorboard)
             self._runners.append(self._runner(self._bucket.queue))
+
+    @cached_property
+    def _api(self) -> Api:
+        return Api(self._vertex.region)
 
     def flush(self) -> float | None:
         unreachable = None
@@ -70,6 +76,7 @@ class VertexSink(Sink):
             self._connection[1].catch_up(finished=self._context.stop.draining)
         if unreachable:
             raise unreachable
+        self._probe.if_idle()
         return again
 
     def batch(self, partition: str) -> Batch:
@@ -127,7 +134,6 @@ class VertexSink(Sink):
 
     def _write(self, batch: list[Series], receipt: Receipt) -> None:
         if self._connection is None:
-            self._api = self._api or Api(self._vertex.region)
             calls = Calls(self._api, self._context)
             catalog = Catalog(calls, self._used.get() or "", self._experiment)
             self._connection = (

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from itertools import chain, groupby, repeat
 from math import floor, isfinite
 from operator import itemgetter
-from typing import Any
 
 from runtelemetry.agent.pipeline.context import Context
 from runtelemetry.agent.pipeline.halving import halves, send_by_halves
@@ -17,12 +16,13 @@ from runtelemetry.agent.sinks.vertex.catalog import Catalog
 from runtelemetry.agent.sinks.vertex.points import MAX_POINTS, Series, ValueType
 from runtelemetry.contract.reasons import Reason
 from runtelemetry.errors import RejectedError, TooLargeError
+from runtelemetry.vertex import messages, rpc
 from runtelemetry.vertex.api import request
 
 MAX_REQUEST_BYTES = 1024 * 1024  # Google states no limit, and a refusal lowers this one.
 # After this many lone points in a row, it is the series that is refused. Finding each costs two requests.
 MAX_REJECTED_IN_A_ROW = 16
-_METHOD = "WriteTensorboardExperimentData"
+_METHOD = rpc.write_tensorboard_experiment_data
 _YEAR_10000 = 253_402_300_800
 
 _Point = tuple[Series, int]  # A series and one of its steps.
@@ -77,15 +77,17 @@ class Writer:
     def _send(self, part: list[_Point], receipt: Receipt) -> None:
         if not part:
             return
-        body, runs, labels = request(_METHOD, tensorboard_experiment=self.catalog.experiment), {}, []
+        body: messages.WriteTensorboardExperimentDataRequest = request(
+            _METHOD, tensorboard_experiment=self.catalog.experiment
+        )
+        runs, labels = {}, []
         for series, points in groupby(part, itemgetter(0)):
             if series.run not in runs:
-                runs[series.run] = body.write_run_data_requests.add(
-                    tensorboard_run=self.catalog.runs[series.run]
-                )
-            data = runs[series.run].time_series_data.add(
-                tensorboard_time_series_id=self.catalog.series_id(series), value_type=series.kind.value_type
-            )
+                runs[series.run] = body.write_run_data_requests.add()
+                runs[series.run].tensorboard_run = self.catalog.runs[series.run]
+            data = runs[series.run].time_series_data.add()
+            data.tensorboard_time_series_id = self.catalog.series_id(series) or ""
+            data.value_type = series.kind.value_type
             _add_points(data.values.add, series, map(itemgetter(1), points))
             labels.append(series.label)
         size = body.ByteSize()
@@ -111,7 +113,7 @@ class Writer:
         self._ledger.note(f"Vertex AI rejected a point: {error}")
 
 
-def _add_points(add: Callable[..., Any], series: Series, steps: Iterable[int]) -> None:
+def _add_points(add: Callable[[], messages.Point], series: Series, steps: Iterable[int]) -> None:
     is_scalar, values = series.kind.value_type is ValueType.SCALAR, series.points
     for step in steps:
         seconds, value = values[step]
@@ -130,7 +132,7 @@ def _add_points(add: Callable[..., Any], series: Series, steps: Iterable[int]) -
         else:
             point.blobs.SetInParent()
             for blob_id in value:
-                point.blobs.values.add(id=blob_id)
+                point.blobs.values.add().id = blob_id
 
 
 def _oddity(point: _Point) -> str:

@@ -1,0 +1,1 @@
+"""`check`: a small round trip to each destination."""
