@@ -113,7 +113,7 @@ class Claims:
                     self._last_seen[name] = self.context.clock.now()
                     if entry := self.context.queue.entry(name):
                         self.context.queue.drop(entry)  # The sinks have the file, and count its loss.
-            ours, undecided = [], []
+            ours, undecided = [], self._successors_without_claim(gone)
             for file in changed:
                 if file.root.path not in self._mounts:
                     ours.append(file)
@@ -190,6 +190,17 @@ class Claims:
             if file and file.name != entry.name and not entry.gone_at and is_found_in(file, entry):
                 senders[file.inode] = True
         return senders
+
+    def _successors_without_claim(self, gone: Sequence[WatchedFile]) -> list[WatchedFile]:
+        """A log that was taken in an outage has rotated. The sinks count its loss, so we must not as well."""
+        queue, names = (
+            self.context.queue,
+            [file.name for file in gone if file.grows and file.name in self._ours],
+        )
+        entries = list(filter(None, map(queue.entry, names)))
+        for entry in entries:
+            queue.drop(entry)
+        return list(filter(None, (queue.find(entry.name) for entry in entries)))
 
     def _hint(self, file: WatchedFile) -> Hint:
         return self._hints.get(file.name) or self._ownership.hint(file)
