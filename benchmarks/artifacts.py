@@ -80,7 +80,7 @@ def aws(folder, bucket, minio):
 TOOLS = {"ours": ours, "rclone": rclone(), "rclone, tuned": rclone(*RCLONE_TUNED), "AWS CLI": aws}
 
 
-def compare(work, count, size, share_of_rclone):
+def compare(work, count, size, peer):
     usages = {}
     with tempfile.TemporaryDirectory() as folder:
         write_files(Path(folder), count, size)
@@ -91,16 +91,16 @@ def compare(work, count, size, share_of_rclone):
                 stored = [size for key, size in minio.sizes(bucket).items() if key.endswith(".bin")]
                 assert stored == [size] * count, f"{name} did not store every file"
     mine = usages.pop("ours")
-    share = mine.cpu_seconds / usages["rclone"].cpu_seconds
+    share = mine.cpu_seconds / usages[peer].cpu_seconds
     return [
         Row(
             f"{work}: CPU",
             mine.cpu_seconds,
             "s",
             {name: usage.cpu_seconds for name, usage in usages.items()},
-            f"at most {share_of_rclone:g} of default rclone's",
-            share <= share_of_rclone,
-            f"{share:.2f} of default rclone's, start-up included",
+            f"at most half that of {peer}",
+            share <= 0.5,
+            f"{share:.2f} of it, start-up included",
         ),
         Row(
             f"{work}: peak memory",
@@ -124,8 +124,8 @@ def main():
     aws_cli()
     with safe_environment():
         os.environ["AWS_REGION"] = os.environ["AWS_DEFAULT_REGION"]
-        rows = compare(f"One artifact of {scale} GiB", 1, scale * 1024 * MIB, 0.5)
-        rows += compare(f"{2000 * scale:,} files of 20 KB", 2000 * scale, 20_000, 1)
+        rows = compare(f"One artifact of {scale} GiB", 1, scale * 1024 * MIB, "rclone")
+        rows += compare(f"{10_000 * scale:,} files of 20 KB", 10_000 * scale, 20_000, "rclone, tuned")
     report("artifacts", rows, scale)
 
 
