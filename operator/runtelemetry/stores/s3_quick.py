@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from botocore.credentials import ReadOnlyCredentials
 
 from runtelemetry.stores.base import Metadata, Stored
+from runtelemetry.stores.layout import INDEX
 
 if TYPE_CHECKING:
     from obstore.store import S3Store
@@ -64,8 +65,9 @@ class QuickPath:
         def send(store: "S3Store") -> list[Stored] | None:
             page = next(iter(store.list(folder or None, chunk_size=_PAGE)), ())
             found = [Stored(each["path"], each["size"], each["e_tag"] or "") for each in page]
-            # An empty object may be a folder's marker, whose last slash obstore has removed.
-            return found if len(found) < _PAGE and all(each.size for each in found) else None
+            # Outside our index, an empty object may be a folder's marker, whose slash obstore has removed.
+            is_exact = all(each.size or INDEX in each.key for each in found)
+            return found if is_exact and len(found) < _PAGE else None
 
         return self._try(send, count) if _is_folder(folder) else None
 

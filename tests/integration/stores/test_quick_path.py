@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from runtelemetry.stores.layout import INDEX
 from testkit.buckets import limited_credentials
 from testkit.fakes.s3 import MIB
 from testkit.http import Response
@@ -32,7 +33,9 @@ def test_small_requests_take_the_quick_path_and_others_do_not(imitation):
     seen = clients(proxy)
     store.put("a/small", b"small")
     assert (store.get("a/small"), len([*store.list("a/"), *store.folders("")])) == (b"small", 3)
-    assert seen == [True] * 4
+    entry = store.put(f"a/{INDEX}entry", b"")
+    assert list(store.list(f"a/{INDEX}")) == [entry]
+    assert seen == [True] * 6
     seen.clear()
     store.put("large", bytes(MIB))
     store.put("marker/", b"")
