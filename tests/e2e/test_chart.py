@@ -80,6 +80,8 @@ def test_uninstall_leaves_a_job_to_finish_and_upload_and_its_namespace_deletable
         wait_for(lambda: team.get("rt", "owner")["metadata"].get("finalizers"), "the finalizer")
         team.paused("survivor", "a")
         changed_release.helm("uninstall", "--wait")
+    # Running agents trust its authority, so the next install needs it.
+    assert "runtelemetry-tls" in changed_release.kubectl("get", "secrets").stdout
 
     team.resume("survivor", "a")
     assert team.outcome("survivor") == "Complete"

@@ -109,7 +109,15 @@ def test_an_upgrade_from_release_0_1_0_loses_no_point_and_no_status(node, former
     time.sleep(1)  # The API server keeps its times in whole seconds.
 
     for _ in range(2):  # The second one no longer renders the certificate's Secret.
-        release.install()
+        tag = release.image.partition(":")[2]
+        release.helm(
+            "upgrade", release.chart, "--reset-then-reuse-values", f"--set-string=image.tag={tag}", "--wait"
+        )
+    former_pods = "--field-selector=status.phase=Running", "--output=jsonpath={..image}"
+    wait_for(
+        lambda: former_release.image not in release.kubectl("get", "pods", *former_pods).stdout,
+        "the old pods to go",
+    )
     team.resume("steady", "a")
     checks_in(team, "steady", 59)
     team.kubectl("patch", "job", "queued", '--patch={"spec": {"suspend": false}}')

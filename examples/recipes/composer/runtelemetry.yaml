@@ -6,7 +6,7 @@ spec:
   storage:
     url: s3://telemetry
   artifacts:
-    - include: "**/rank{gpu}.*.memory_snapshot.pickle"
-      remoteName: "{run_name}/memory/node{rank}-gpu{gpu}/{file_name}"
+    - include: "**/rank{process}.*.memory_snapshot.pickle"
+      remoteName: "{run_name}/{run_id}/memory/node{rank}-rank{process}/{file_name}"
   console:
     logInterval: 100 # The bucket still gets every batch.

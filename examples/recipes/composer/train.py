@@ -13,6 +13,7 @@ model = ComposerClassifier(torch.nn.Linear(8, 2), num_classes=2)
 
 Trainer(
     model=model,
+    run_name="composer",  # Without one, each restart is a new TensorBoard run.
     optimizers=torch.optim.SGD(model.parameters(), lr=0.01),
     train_dataloader=torch.utils.data.DataLoader(examples, batch_size=4),
     max_duration="300ba",

@@ -107,9 +107,18 @@ class Cluster:
 
     async def _resources(self, namespace: str, name: str | None) -> list[RunTelemetry]:
         if not name:
-            return _valid(RunTelemetry, await self._items(kube.resources_path(namespace)))
+            return _valid(RunTelemetry, await self._long_list(kube.resources_path(namespace)))
         body = await self._reads.get(f"{kube.resources_path(namespace)}/{quote(name, safe='')}")
         return _valid(RunTelemetry, [body] if body else [])
+
+    async def _long_list(self, path: str) -> list[Json]:
+        """The API server's cache is three times as quick, and is used if it has as many as there are now."""
+        first = await self._reads.get(f"{path}?limit=1") or {}
+        if not first.get("metadata", {}).get("continue"):
+            return cast(list[Json], first.get("items", []))
+        cached = await self._items(f"{path}?resourceVersion=0")
+        is_current = len(cached) - 1 == first["metadata"].get("remainingItemCount")
+        return cached if is_current else await self._items(path)
 
     async def _items(self, path: str) -> list[Json]:
         return cast(list[Json], (await self._reads.get(path) or {}).get("items", []))
@@ -120,7 +129,7 @@ def _valid(model: type[R], bodies: list[Json]) -> list[R]:
         {
             "metadata": {
                 "name": body["metadata"]["name"],
-                "specChangedAt": spec_changed_at(body["metadata"]),
+                "specChangedAt": spec_changed_at(body["metadata"]) if model is ClusterTelemetryPolicy else 0,
             },
             "spec": body.get("spec", {}),
         }

@@ -36,10 +36,11 @@ def injected(tenant, body, *flags):
 
 
 def test_a_resource_and_its_pods_applied_together_are_injected(tenant):
-    pairs = [
-        (resource(f"r{n}", storage=STORAGE), pod(f"p{n}", {names.NAME_LABEL: f"r{n}"})) for n in range(20)
-    ]
-    tenant.apply(*(body for pair in pairs for body in pair))
+    def pair(name, key):
+        return resource(name, storage=STORAGE, selector={"matchLabels": {"a": name}}), pod(name, {key: name})
+
+    pairs = (pair(f"r{n}", "a" if n % 2 else names.NAME_LABEL) for n in range(20))
+    tenant.apply(*(body for each in pairs for body in each))
     stored = tenant.cluster.get("pods", "--namespace", tenant.namespace)["items"]
     assert {pods.settings_of(each).resource for each in stored} == {f"r{n}" for n in range(20)}
 
