@@ -18,6 +18,7 @@ TITLES = {
     "bill": "The bill for requests",
     "artifacts": "Artifacts",
     "vertex": "Events to Vertex",
+    "mlflow": "Scalars to MLflow",
     "quota": "Shared quota",
     "structured_logs": "Structured logs",
     "relay": "The relay",
@@ -63,7 +64,7 @@ def tables():
 
 def advantages():
     """For each race with a target, how many times better we are than the best peer that it names."""
-    for name in ("live_events", "cold_load", "artifacts", "vertex", "structured_logs"):
+    for name in ("live_events", "cold_load", "artifacts", "vertex", "mlflow", "structured_logs"):
         for row in load(RESULTS / f"{name}.json")["rows"]:
             # The other peers for live events do their work inside the trainer, which is another race.
             peers = [figure for peer, figure in row.peers.items() if name != "live_events" or "loop" in peer]
