@@ -49,13 +49,15 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving(respond):
+def serving(respond, tls=None):
     """Yields the server's URL. `respond(request)` gives a Response, or None to cut the connection."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.socket.listen(128)
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.respond = respond
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield f"{'https://localhost' if tls else 'http://127.0.0.1'}:{server.server_port}"
         finally:
             server.shutdown()

@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+import ssl
 import subprocess
 import sys
 import uuid
@@ -17,6 +18,7 @@ from runtelemetry.contract import names
 from runtelemetry.contract.record import TrainerExit
 from runtelemetry.contract.settings import Console, Identity, Interval, Mlflow, Settings, Storage, Workload
 from testkit import skipping_if_unavailable
+from testkit.certificates import self_signed
 from testkit.event_logs import append, image, record, scalars, tensor
 from testkit.http import Response, serving
 from testkit.manifests import resource
@@ -317,6 +319,31 @@ def test_a_wrong_address_fails_at_once_and_loses_nothing(start, proxy, status, w
         append(pod.folder, scalars([1]))
         sink = pod.flush()
     assert (sink.state, sink.pending_items, sink.dropped, proxy.requests) == ("failing", 1, (), [])
+
+
+def test_a_private_certificate_is_trusted_only_when_it_is_named(start, proxy, tmp_path, monkeypatch):
+    for name, content in zip(("ca.crt", "key"), self_signed("localhost"), strict=True):
+        (tmp_path / name).write_bytes(content)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "ca.crt", tmp_path / "key")
+    with serving(proxy.forward, tls) as url:
+        assert "CERTIFICATE_VERIFY_FAILED" in start("wary", url=url).flush().last_error
+        monkeypatch.setenv("MLFLOW_TRACKING_SERVER_CERT_PATH", str(tmp_path / "ca.crt"))
+        assert start("told", url=url).flush().state == "ok"
+
+
+def test_the_ending_goes_before_points_that_the_grace_period_has_no_room_for(start, proxy, the_run):
+    pod = start(grace_seconds=12)
+    pod.flush()
+
+    def slowly(request):
+        pod.clock.sleep(1 * request.target.endswith("log-batch"))
+        return Response(200, b"{}") if request.target.endswith("log-batch") else proxy.forward(request)
+
+    proxy.handle = slowly
+    append(pod.folder, scalars(range(15_000)))
+    assert exits(pod).finish().pending_bytes
+    assert the_run()["status"] == "FINISHED"
 
 
 def test_run_and_sync_need_no_other_destination(server, experiment, the_run, tmp_path, logs):

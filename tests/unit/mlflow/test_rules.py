@@ -11,7 +11,8 @@ from typer.testing import CliRunner
 from runtelemetry.agent.sinks.mlflow.keys import metric_key
 from runtelemetry.agent.sinks.mlflow.status import PodStatus, of_run
 from runtelemetry.cli.app import app
-from runtelemetry.contract.settings import Identity
+from runtelemetry.cli.local.settings import _destinations
+from runtelemetry.contract.settings import Identity, Mlflow, Settings, Storage
 from testkit.manifests import job, policy, resource
 
 OURS, OTHER = "http://mlflow.test:5000", "http://elsewhere.test"
@@ -44,6 +45,7 @@ def test_a_name_that_looks_like_another_curves_key_does_not_get_it():
         ([("RUNNING", 1, 0, "0"), ("FINISHED", 5, 9, "0")], "FINISHED"),  # The old pod's node died.
         ([("FAILED", 1, 5, "1"), ("RUNNING", 6, 0, "0", 1)], "RUNNING"),
         ([("FAILED", 1, 5, "1"), ("FINISHED", 6, 9, "0", 1)], "FAILED"),
+        ([("KILLED", 1, 9, "0"), ("FINISHED", 2, 8, "launcher")], "FINISHED"),
         ([("FAILED", 1, 5), ("FINISHED", 2, 9)], "FAILED"),
         ([("FAILED", 1, 5), ("FINISHED", 6, 9)], "FINISHED"),
         ([("RUNNING", 1, 0), ("FINISHED", 6, 9, "", 1)], "FINISHED"),
@@ -99,3 +101,16 @@ def test_the_agent_gets_the_secret_and_the_trainer_does_not():
     spec = explained(ours)["pod"]["spec"]
     assert {"secretRef": {"name": "token", "optional": True}} in spec["initContainers"][-1]["envFrom"]
     assert "token" not in json.dumps(spec["containers"])
+
+
+def test_local_state_is_kept_apart_by_server_and_stays_where_it_was_without_one():
+    def places(mlflow):
+        return _destinations(
+            Settings(Identity("ns", "run"), (), storage=Storage("s3://b", "p"), mlflow=mlflow)
+        )
+
+    assert places(None) == (("s3://b", "p", ""), None, None)
+    assert (
+        len({places(None), places(Mlflow(OURS, "a")), places(Mlflow(OURS, "b")), places(Mlflow(OTHER, "a"))})
+        == 4
+    )

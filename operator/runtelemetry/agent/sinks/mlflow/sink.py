@@ -56,10 +56,7 @@ class MlflowSink(Sink):
             raise
 
     def batch(self, partition: str) -> Batch:
-        context = self._context
-        if context.stop.deadline - context.clock.now() < _LAST_SECONDS and context.trainer_exit():
-            self._end()
-        return MetricBatch(context.settings.identity, self._write)
+        return MetricBatch(self._context.settings.identity, self._write)
 
     def _connect(self) -> None:
         context, info = self._context, run.find(self._client, self._context)
@@ -116,8 +113,12 @@ class MlflowSink(Sink):
     def _send(
         self, kind: str, items: list[Any], receipt: Receipt, give_up: Callable[[Any, RejectedError], None]
     ) -> None:
+        context = self._context
+
         def send(part: list[Any]) -> None:
-            self._context.working()
+            context.working()
+            if context.stop.deadline - context.clock.now() < _LAST_SECONDS and context.trainer_exit():
+                self._end()
             body = msgspec.json.encode({"run_id": self._run_id, kind: part})
             try:
                 self._client.post_encoded("runs/log-batch", body)

@@ -46,5 +46,7 @@ def of_run(pods: Iterable[PodStatus]) -> Status:
         or pod is newest
         or not (0 < pod.ended < newest.started or pod.attempt < last_attempt)
     ]
+    if any(pod.rank in ("launcher", "driver") and pod.status == "FINISHED" for pod in current):
+        current = [pod for pod in current if pod.status != "KILLED"]  # Its workers are always stopped.
     running = max((pod.attempt for pod in current if pod.status == "RUNNING"), default=0)
     return min((pod.status for pod in current if pod.attempt >= running), key=_WORST_FIRST.index)
