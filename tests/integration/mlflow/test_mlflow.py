@@ -12,8 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from msgspec.structs import replace
 from tensorboardX import summary
+from typer.testing import CliRunner
 
 from dev.mlflow import running_mlflow
+from runtelemetry.cli.app import app
 from runtelemetry.contract import names
 from runtelemetry.contract.record import TrainerExit
 from runtelemetry.contract.settings import Console, Identity, Interval, Mlflow, Settings, Storage, Workload
@@ -344,6 +346,25 @@ def test_the_ending_goes_before_points_that_the_grace_period_has_no_room_for(sta
     append(pod.folder, scalars(range(15_000)))
     assert exits(pod).finish().pending_bytes
     assert the_run()["status"] == "FINISHED"
+
+
+def test_check_tries_a_write_and_leaves_nothing(server, proxy, experiment, tmp_path):
+    manifest = tmp_path / "rt.json"
+    manifest.write_text(
+        json.dumps(resource(mlflow={"trackingUri": proxy.endpoint, "experiment": experiment}))
+    )
+
+    def check():
+        result = CliRunner().invoke(app, ["check", "-f", str(manifest)], catch_exceptions=False)
+        return result.exit_code, result.output
+
+    assert "the first run will create" in check()[1]
+    server.post("experiments/create", name=experiment)
+    code, output = check()
+    assert (code, output.split().count("ok"), server.runs(experiment)) == (0, 3, [])
+    proxy.handle = lambda _: Response(401, b"{}")
+    code, output = check()
+    assert (code, "Set MLFLOW_TRACKING_TOKEN" in output) == (1, True)
 
 
 def test_run_and_sync_need_no_other_destination(server, experiment, the_run, tmp_path, logs):

@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 from typing import Literal, NamedTuple
 
 from runtelemetry.agent.pipeline.redaction import printable, redact
-from runtelemetry.cli.check import google, storage
+from runtelemetry.cli.check import google, mlflow, storage
 from runtelemetry.cli.check.step import Step, Steps
 from runtelemetry.contract.settings import Settings
 from runtelemetry.errors import DeniedError, ServiceError
@@ -16,6 +16,7 @@ CHECKS: Mapping[str, Callable[[Settings], Steps]] = {
     "storage": storage.steps,
     "vertex": google.vertex_steps,
     "cloudLogging": google.logging_steps,
+    "mlflow": mlflow.steps,
 }
 
 
@@ -31,9 +32,6 @@ class Result(NamedTuple):
 
 def results(settings: Settings) -> Iterator[Result]:
     for name in (each.name for each in destinations.in_use(settings)):
-        if name not in CHECKS:
-            yield Result(name, "", "limited", "There is no check for it.")
-            continue
         with closing(CHECKS[name](settings)) as steps, suppress(StopIteration):
             step = next(steps)
             while True:

@@ -32,8 +32,7 @@ class Client:
         self._opener = request.OpenerDirector()
         self._opener.add_handler(request.ProxyHandler())
         if url.startswith("https:"):
-            tls = ssl.create_default_context(cafile=_setting("SERVER_CERT_PATH") or None)
-            self._opener.add_handler(request.HTTPSHandler(context=tls))
+            self._opener.add_handler(request.HTTPSHandler(context=_tls()))
         else:
             self._opener.add_handler(request.HTTPHandler())
 
@@ -68,6 +67,13 @@ class Client:
         said = said.replace(authorization.partition(" ")[2], HIDDEN) if authorization else said
         kind = _ERRORS.get(str((reply or {}).get("error_code")), ServiceError)
         raise (DeniedError if status in (401, 403) else kind)(f"{url} answered {status}: {redact(said)}")
+
+
+def _tls() -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=_setting("SERVER_CERT_PATH") or None)
+    except OSError as error:
+        raise ServiceError(f"MLFLOW_TRACKING_SERVER_CERT_PATH must name a PEM file: {error}") from None
 
 
 def _setting(name: str) -> str:
