@@ -8,7 +8,6 @@ import math
 from functools import lru_cache
 
 from runtelemetry.agent.discovery.files import Content
-from runtelemetry.relay.judge import judge
 from runtelemetry.relay.shapes import ALARM, JUDGED_BYTES, TO_SHAPE
 
 MOST_HELD_BYTES = 2**20  # This also bounds the work of looking for trouble.
@@ -74,4 +73,6 @@ class Patience:
 @lru_cache(maxsize=256)
 def _is_alarm(shape: bytes) -> bool:
     """By the relay's own judgement: a warning, an error or a line of a stack."""
+    from runtelemetry.relay.judge import judge  # Only a rank whose lines wait needs its patterns.
+
     return judge(shape).kind == ALARM
