@@ -1,3 +1,3 @@
 """Fuzzing for the parsers that we wrote. Each target has `SEEDS`, and a `check(data)` that must not raise."""
 
-TARGETS = ("records", "templates", "console")
+TARGETS = ("records", "templates", "console", "curves")

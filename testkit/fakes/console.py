@@ -75,6 +75,11 @@ def hugging_face(step, loss="2.345"):
     return f"{{'loss': '{loss}', 'grad_norm': '1.1', 'learning_rate': '1e-05', 'epoch': '{step}'}}\n".encode()
 
 
+def marked(step, total=300):
+    """What `tqdm.write` does to Hugging Face's bar: a wipe, and the frame again."""
+    return f"\r{' ' * 40}\r\r {100 * step // total}%|#   | {step}/{total} [00:12<00:18,  9.90it/s]\r".encode()
+
+
 def torchtitan(step, loss="2.345", rank=0):
     return (
         f"[rank{rank}]:[titan] 2027-01-02 11:00:00,123 - root - INFO - \x1b[31mstep: {step:2}  "

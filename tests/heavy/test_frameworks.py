@@ -23,12 +23,13 @@ TRAINERS = Path(__file__).with_name("trainers")
 def train(heavy_python, trainer_environment, tmp_path):
     """Runs a script under a spec, with a folder for its bucket. Returns both streams and the archive."""
 
-    def train(spec, *script):
+    def train(spec, *script, buffered=False):
         spec = spec | {"storage": {"url": f"file://{tmp_path}/bucket"}}
         resource = {"apiVersion": names.API_VERSION, "kind": "RunTelemetry", "metadata": {"name": "heavy"}}
         (tmp_path / "rt.yaml").write_text(json.dumps(resource | {"spec": spec}))
         command = [sys.executable, "-m", "runtelemetry", "run", "-f", "rt.yaml", "--name", "job"]
-        command += ["--dir", "watched", "--", heavy_python, "-u", *script]
+        command += ["--dir", "watched", "--", heavy_python, *script]
+        trainer_environment["PYTHONUNBUFFERED"] = "" if buffered else "1"
         done = subprocess.run(command, cwd=tmp_path, env=trainer_environment, capture_output=True)
         assert done.returncode == 0, done.stderr.decode()
         archive = b"".join(path.read_bytes() for path in sorted(tmp_path.glob("bucket/**/console/*/*.log")))
@@ -47,8 +48,36 @@ def follow_recipe(train):
 
 
 def points_in_bucket(folder, tag):
-    (events,) = folder.glob("bucket/**/events.out.tfevents.*")
-    return len(EventAccumulator(str(events)).Reload().Scalars(tag))
+    return len(curves_in_bucket(folder)[tag])
+
+
+def curves_in_bucket(folder, from_console=False):
+    files = folder.glob("bucket/**/events.out.tfevents.*")
+    (events,) = (each for each in files if (each.parent.name == "console") == from_console)
+    read = EventAccumulator(str(events)).Reload()
+    return {tag: {each.step: each.value for each in read.Scalars(tag)} for tag in read.Tags()["scalars"]}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "buffered", "points", "precision"),
+    [
+        (["hugging_face"], False, {"train/loss": 151, "train/grad_norm": 151, "eval/loss": 4}, {"rel": 6e-4}),
+        (["hugging_face"], True, {"train/loss": 151, "train/grad_norm": 151, "eval/loss": 4}, {"rel": 6e-4}),
+        (["lightning"], True, {"train_loss": 120, "val_loss": 6}, {"rel": 6e-3}),
+        (["lightning", "7"], True, {"train_loss": 18, "val_loss": 3}, {"rel": 6e-3}),
+        (["keras", "1"], True, {"epoch_loss": 4, "epoch_val_mae": 4}, {"abs": 6e-5}),
+        (["keras", "2"], True, {"epoch_loss": 4, "epoch_val_mae": 4}, {"abs": 6e-5}),
+    ],
+)
+def test_the_consoles_curves_match_the_frameworks_own(
+    train, tmp_path, arguments, buffered, points, precision
+):
+    train({"console": {"metrics": True}}, TRAINERS / "curves.py", *arguments, buffered=buffered)
+    own, ours = curves_in_bucket(tmp_path), curves_in_bucket(tmp_path, from_console=True)
+    assert {tag: len(ours[tag]) for tag in points} == points
+    for tag in ours:
+        if not tag.startswith("batch_"):  # Keras writes these only when it is asked to.
+            assert ours[tag] == pytest.approx({step: own[tag][step] for step in ours[tag]}, **precision), tag
 
 
 def test_the_pytorch_recipe(follow_recipe, tmp_path):

@@ -3,6 +3,7 @@
 import re
 
 from runtelemetry.relay import frames, levels, stacks, step_lines
+from runtelemetry.relay.formats import RANK_PREFIX
 from runtelemetry.relay.limits import UNMARKED, WARNING
 from runtelemetry.relay.shapes import (
     ALARM,
@@ -22,14 +23,6 @@ _SEEN_ONCE = 4096
 
 _CUES = levels.CUES | stacks.CUES
 _CURSOR_UP = re.compile(r"(?:\x1b\[0*[GJK])*(?:\x1b\[0*[AF](?:\x1b\[0*[GJK])*)+")
-# A prefix that is not listed here costs only the telling apart of ranks. Stacks are found behind any.
-_PREFIX = re.compile(
-    r"""(?: \[[A-Za-z_-]*\ ?0+(?:,0+)?\] (?:<std(?:out|err)>)? :?\ ?      # torchrun, mpirun, Horovod
-        | (?:\x1b\[0+m){0,2} \([\w.]*\ ?pid=0+[^)]{0,80}\) (?:\x1b\[0m)?\   # Ray
-        | \ {0,5} (?:[A-Za-z][\w.-]{0,62})? 0+ (?:\.[\w.-]{1,62})? :\       # srun, pdsh
-    ){1,2}""",
-    re.VERBOSE,
-)
 _BOX_SIDE = "│ ".encode().decode("latin-1")  # Rich draws a traceback in a box.
 _TEXTS = [Shape(TEXT, level) for level in range(WARNING)]
 
@@ -83,7 +76,7 @@ def judge(shape: bytes) -> Shape:
 
 
 def prefix_length(head: str) -> int:
-    found = _PREFIX.match(head)
+    found = RANK_PREFIX.match(head)
     return found.end() if found else 0
 
 

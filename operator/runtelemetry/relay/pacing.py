@@ -6,7 +6,7 @@ from runtelemetry.relay.limits import Limits
 
 
 class Budget:
-    """A token bucket of lines. It starts full."""
+    """A token bucket of lines, or of bytes. It starts full."""
 
     def __init__(self, least_burst: int) -> None:
         self._least_burst = least_burst

@@ -62,9 +62,10 @@ class StepPattern:
 def _steps(pattern: re.Pattern[str], lines: list[bytes]) -> list[tuple[str, int] | None]:
     texts = [line[:SEARCHED_BYTES].decode("utf-8", "replace").rstrip("\r\n") for line in lines]
     matches = [pattern.search(COLOURS.sub("", text) if "\x1b" in text else text) for text in texts]
+    group = pattern.groupindex.get("step", 1)
     return [
-        (found.string[: found.start(1)], int(number))
-        if found and (number := (found[1] or "").replace(",", "")).isdecimal()
+        (found.string[: found.start(group)], int(number))
+        if found and (number := (found[group] or "").replace(",", "")).isdecimal()
         else None
         for found in matches
     ]

@@ -3,21 +3,11 @@
 import re
 
 from runtelemetry.relay import levels
+from runtelemetry.relay.formats import COMPOSER, FORMATS
 from runtelemetry.relay.shapes import STEP, Shape, wording
 
-_STEP = "(?P<step>0{1,18})"
-# The framework, a text that rules most lines out quickly, and the pattern.
-_STEP_LINES = tuple(
-    (framework, hint, re.compile(pattern))
-    for framework, hint, pattern in (
-        ("maxtext", "step: ", rf"completed step: {_STEP},"),
-        ("torchtitan", "loss:", rf"step:(?<!\wstep:) +{_STEP} +loss:"),
-        ("megatron", "|", rf"iteration +{_STEP}/ *0+ \|"),
-        ("composer", "]:", rf"\[(?:batch|sample|token)={_STEP}(?:/0+)?\]:"),
-        ("ray", "Report", rf"Reporting training result {_STEP}:"),
-        ("hugging face", "{", r"\{'loss': '?(?:-?0[0.e+-]*|nan|-?inf)'?[,}]"),
-    )
-)
+_STEP_LINES = tuple((each, each.hint, re.compile(each.pattern)) for each in FORMATS if each.thinned)
+_HINTS = tuple(dict.fromkeys(hint for _, hint, _ in _STEP_LINES))
 # An evaluation's lines are rare, and `return {'loss': 0.0}` is a line of source in a traceback.
 _NO_STEP_LABEL = re.compile(r"(?i)\b(?:eval(?:uat\w+)?|val(?:id\w*)?|test(?:ing)?|return)\W{1,4}$|[=(] ?$")
 _NAN_COUNT = re.compile(r"number of nan iterations: *(0{1,18})")
@@ -27,17 +17,20 @@ _METRIC = re.compile(
 
 
 def may_be_one(text: str) -> bool:
-    return "step:" in text or "|" in text or "]:" in text or "{" in text or "Report" in text
+    for hint in _HINTS:  # noqa: SIM110 - A generator would take twice as long.
+        if hint in text:
+            return True
+    return False
 
 
 def known(text: str, prefix: int, level: int, cues: frozenset[str]) -> Shape | None:
-    for framework, hint, pattern in _STEP_LINES:
+    for row, hint, pattern in _STEP_LINES:
         if hint in text and (found := pattern.search(text)):
             label = text[prefix : found.start()]
             if _NO_STEP_LABEL.search(label, len(label) - 16) or _tells_of_trouble(text, cues):
                 return None
-            line = step_line(framework, label, prefix, level)
-            line.is_record = framework == "composer"
+            line = step_line(row.name, label, prefix, level)
+            line.is_record = row is COMPOSER
             if found.lastgroup:
                 line.step = slice(*found.span("step"))
             if nan_count := _NAN_COUNT.search(text):

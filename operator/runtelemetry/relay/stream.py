@@ -101,7 +101,7 @@ class Stream:
             self._shared.by_rate = max(0, self._shared.by_rate - 1)
             last.append(refused)
         for line in last:
-            self.screen.show_aside(line)
+            self.screen.show_aside(self.screen.shortened(line))
         return last
 
     def _judge(self, data: bytes) -> None:
@@ -158,11 +158,12 @@ class Stream:
     def _finish_line(self, chunk: bytes, has_ended: bool = False) -> bytes:
         found = pieces.END.search(chunk)
         end = found.end() if found else len(chunk)
-        if self._rest_shown and end:
+        if (self._rest_shown or self.screen.is_cutting) and end:
             self.screen.show(chunk[:end], self.screen.previous)
         if self._prompt:
             self._prompt = (self._prompt + chunk[:end])[: shapes.JUDGED_BYTES]
         if found or has_ended:
+            self.screen.is_cutting = False
             self._rest_shown = None
             self._after_return = not found or found[0] == b"\r"
             if self._prompt:

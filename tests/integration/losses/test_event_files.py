@@ -5,15 +5,9 @@ from pathlib import Path
 import pytest
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
-from runtelemetry.agent.pipeline.runner import Runner
-from runtelemetry.agent.pipeline.stages import Sink
-from runtelemetry.agent.process.registry import SinkType
-from runtelemetry.agent.processors.summaries import ScalarWatcher
-from runtelemetry.agent.sources.events import EventSource
 from runtelemetry.agent.sources.records import frame
-from testkit import event_logs
 from testkit.event_files import NAME, TensorBoard, header, point, write
-from testkit.pod import Pod, all_whole, losses
+from testkit.pod import all_whole, losses
 
 
 def at(seconds, step, tag="loss", **value):
@@ -238,20 +232,3 @@ def test_a_restart_over_unchanged_folders_takes_one_listing(new_pod, logs, bucke
     pod.restart()
     assert all_whole(pod.finish())
     assert [call for call in bucket.calls if call != "upload"] == ["list"] and len(bucket.calls) <= 3
-
-
-def test_a_processor_sees_every_scalar_in_columns_with_no_sink_of_its_own(new_pod, logs):
-    seen = []
-
-    def watcher(context):
-        return Runner(
-            context, EventSource(), Sink(), [ScalarWatcher(context, lambda *found: seen.append(found))]
-        )
-
-    event_logs.write_every_kind(logs)
-    watching = SinkType(lambda _: True, lambda file: file.kind == "events", watcher)
-    Pod(new_pod("unused").settings, sink_types={"watcher": watching}).finish()
-    columns = {(folder, tag): column for folder, by_tag in seen for tag, column in by_tag.items()}
-    assert set(columns) == {("", "train/loss"), ("eval", "accuracy"), ("eval", "tokens")}
-    assert columns["", "train/loss"].steps == list(range(5))
-    assert (columns["eval", "accuracy"].values, columns["eval", "tokens"].values) == ([0.5, 0.75], [2**40])

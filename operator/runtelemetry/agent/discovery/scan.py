@@ -20,6 +20,15 @@ def roots(settings: Settings) -> list[Root]:
     return [Root(path, f"{path.strip('/')}/" if index else "") for index, path in enumerate(paths)]
 
 
+def curves_root(settings: Settings) -> str:
+    """Where the agent writes the curves that it makes of the console."""
+    return f"{settings.state_dir}/curves"
+
+
+def has_curves(settings: Settings) -> bool:
+    return bool(settings.console and settings.console.metrics and settings.identity.speaks_for_run)
+
+
 class Scan:
     def __init__(self, settings: Settings, clock: Clock, progressed: Callable[[], None]) -> None:
         self.left_out = SinkRecord()  # What lies in the watched paths now, and reaches no sink.
@@ -35,7 +44,7 @@ class Scan:
             Tree(
                 root, Exclusions(settings, root.path, _below(root.path, others)), self.open_files, progressed
             )
-            for root in roots(settings)
+            for root in roots(settings) + [Root(curves_root(settings))] * has_curves(settings)
         ]
         self.notes = tuple(
             f"{tree.root.path} is on a FUSE file system ({tree.mount.kind}), where a file may stay invisible "

@@ -12,7 +12,8 @@ from pathlib import Path
 import msgspec
 
 from runtelemetry.agent.discovery.claims import Claims
-from runtelemetry.agent.discovery.scan import Scan
+from runtelemetry.agent.discovery.files import Root, WatchedFile
+from runtelemetry.agent.discovery.scan import Scan, has_curves
 from runtelemetry.agent.pipeline.context import Context, Job, Limits
 from runtelemetry.agent.pipeline.ledger import Ledger
 from runtelemetry.agent.pipeline.queue import FileQueue
@@ -25,6 +26,7 @@ from runtelemetry.agent.process.scanning import Scanning
 from runtelemetry.agent.process.stored_record import StoredRecord
 from runtelemetry.agent.process.worker import Worker
 from runtelemetry.agent.sources.lives import Lives
+from runtelemetry.agent.vitals.job import VitalSigns
 from runtelemetry.contract.checkin import LiveLimits, Reply
 from runtelemetry.contract.record import DeliveryRecord
 from runtelemetry.contract.settings import Settings
@@ -44,6 +46,7 @@ _POLL_SECONDS = 0.02
 _REPORT_SECONDS = 0.25
 _OBJECTS_BETWEEN_COLLECTIONS = 15_000
 _M_ARENA_MAX = -8
+_ANY_EVENT_FILE = WatchedFile(Root(""), "", "events")
 
 
 class Agent:
@@ -81,13 +84,25 @@ class Agent:
             for name, context in self.contexts.items()
         }
         takers = [(self.contexts[name].queue, kind.takes) for name, kind in self._types.items() if kind.takes]
+        # Curves are written only if some sink would take them.
+        keeps_curves = has_curves(settings) and any(takes(_ANY_EVENT_FILE) for _, takes in takers)
+        watching = self._context("vitals")
+        self._vitals = VitalSigns(watching, self.lives, keeps_curves, self._after_flush)
+        self._watcher = Worker("vitals", lambda: self._vitals, watching.ledger, self._clock, self._stop)
+        takers.append((watching.queue, self._vitals.takes))
         self._claims = Claims(claiming := self._context("claims"), takers, self._wake_sinks)
         self._claimer = self._worker(claiming, lambda: self._claims)
-        self._scanning = Scanning(scanning := self._context("scan"), self._scan, self._claims, self._wake_all)
+        self._scanning = Scanning(
+            scanning := self._context("scan"),
+            self._scan,
+            self._claims,
+            self._wake_all,
+            self._vitals.read_last_lines,
+        )
         self._scanner = Worker("scan", lambda: self._scanning, scanning.ledger, self._clock, self._stop)
         ledgers = {name: context.ledger for name, context in self.contexts.items()}
         self.reporting = Reporting(
-            scanning, ledgers, [claiming.ledger, scanning.ledger], self._scan, self.lives
+            scanning, ledgers, [claiming.ledger, scanning.ledger], self._scan, self.lives, self._vitals
         )
         self._reporters = self._create_reporters()
         for worker in (self._scanner, *self._reporters):
@@ -155,7 +170,7 @@ class Agent:
 
     @property
     def _workers(self) -> list[Worker]:
-        return [self._scanner, self._claimer, *self._sinks.values(), *self._reporters]
+        return [self._scanner, self._claimer, *self._sinks.values(), self._watcher, *self._reporters]
 
     def _await_sinks(self, report: Callable[[DeliveryRecord], None]) -> None:
         began = reported = self._clock.now()
@@ -181,11 +196,12 @@ class Agent:
         if not self._scanning.ended:
             return self._scanner.ledger.stalled_seconds(began) < self._patience(self._scanner, None)
         destinations = {name: kind.destination(self._settings) for name, kind in self._types.items()}
+        destinations[self._watcher.name] = None
         return any(
             not worker.finished
             and worker.ledger.stalled_seconds(began)
             < self._patience(worker, destinations.get(worker.name, self._settings.storage))
-            for worker in (self._claimer, *self._sinks.values())
+            for worker in (self._claimer, self._watcher, *self._sinks.values())
         )
 
     def _patience(self, worker: Worker, destination: object) -> float:
@@ -200,7 +216,7 @@ class Agent:
     def _close(self, deadline: float) -> None:
         # A cancelled upload gets a moment to remove its parts.
         cleaned_up = self._clock.now() + (deadline - self._clock.now()) / 4
-        for worker in (*self._sinks.values(), self._claimer, self._scanner):
+        for worker in (*self._sinks.values(), self._claimer, self._scanner, self._watcher):
             worker.join(cleaned_up - self._clock.now())
         if self._threaded:
             release = threading.Thread(target=self._claims.release, daemon=True)
@@ -230,7 +246,7 @@ class Agent:
             worker.wake()
 
     def _wake_sinks(self) -> None:
-        for worker in self._sinks.values():
+        for worker in (*self._sinks.values(), self._watcher):
             worker.wake()
 
     def _wake_all(self) -> None:
@@ -259,6 +275,7 @@ class Agent:
             lambda: self._reply,
             self._store,
             self._give_way,
+            console_read_to=lambda container: self._vitals.console_read_to(container),
             trainer_exit=lambda: self.lives.history().latest.end,
         )
 

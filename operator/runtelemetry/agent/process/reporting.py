@@ -11,6 +11,7 @@ from runtelemetry.agent.pipeline.context import Context
 from runtelemetry.agent.pipeline.ledger import Ledger
 from runtelemetry.agent.process.pod_store import REQUESTS
 from runtelemetry.agent.sources.lives import Lives
+from runtelemetry.agent.vitals.job import VitalSigns
 from runtelemetry.contract import arithmetic, names
 from runtelemetry.contract.record import (
     NOTHING_WRITTEN,
@@ -37,10 +38,11 @@ class Reporting:
         shared: Sequence[Ledger],
         scan: Scan,
         lives: Lives,
+        vitals: VitalSigns,
     ) -> None:
         """The `shared` ledgers count files that have not reached any sink."""
         self._context, self._shared, self._scan = context, shared, scan
-        self._sinks, self._lives = sinks, lives
+        self._sinks, self._lives, self._vitals = sinks, lives, vitals
         self._reporter = next((name for name in _FILE_SINKS if name in sinks), None)
         self._reported = context.state.table(REPORTED, SinkRecord)
         self._at_start = self._totals()
@@ -67,9 +69,12 @@ class Reporting:
         wrote_nothing = bool(expected and overdue and not (self._scan.found_anything or sent))
         # In most runs only one rank logs, so a hint from each of the others would be noise.
         hints = [_hint(settings)] if wrote_nothing and settings.identity.leads_run else []
-        hints += filter(None, [secret.absence()])
+        hints += filter(None, [secret.absence(), *self._vitals.notes()])
         restarts = os.environ.get(names.RESTARTS_VARIABLE, "")
         history = self._lives.history()
+        vitals = self._vitals.latest
+        if vitals and (final or history.latest.end):
+            vitals = replace(vitals, health=None, health_message="", seconds_left=None)
         relays = Path(settings.console_dir).glob("*/") if settings.console else ()
         counts = [read_counts(str(folder)) for folder in relays]
         return DeliveryRecord(
@@ -87,6 +92,7 @@ class Reporting:
             notes=(*hints, *self._scan.notes, *(note for each in shared for note in each.notes)),
             earlier_exits=history.earlier_exits,
             earlier_lives=history.count,
+            vitals=vitals,
             workload=settings.workload,
             container=settings.container,
             printed_bytes=sum(printed for printed, _, _ in counts),

@@ -15,7 +15,15 @@ _UNFINISHED = (
 
 
 class Scanning:
-    def __init__(self, context: Context, scan: Scan, claims: Claims, wake_sinks: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        context: Context,
+        scan: Scan,
+        claims: Claims,
+        wake_sinks: Callable[[], None],
+        before_last: Callable[[], None],
+    ) -> None:
+        self._before_last = before_last
         self.ending = self.ended = False
         self._context, self._scan, self._claims, self._wake_sinks = context, scan, claims, wake_sinks
         self._due_at = -float("inf")
@@ -29,6 +37,7 @@ class Scanning:
         if self.ending:
             # Looking at everything can take seconds on a network volume, and the events must not wait.
             self._update()
+            self._before_last()
             self._update(last=True)
             context.allowance.close()
             context.stop.draining = self.ended = True

@@ -13,7 +13,6 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from runtelemetry.agent.discovery.files import WatchedFile
 from runtelemetry.agent.pipeline.context import Context
 from runtelemetry.agent.pipeline.queue import FileQueue
-from runtelemetry.agent.pipeline.stages import Chunk, Processor
 from runtelemetry.agent.processors.interval import RESTART, Point, Thinning
 from runtelemetry.contract.reasons import Reason
 from runtelemetry.contract.settings import Interval
@@ -82,32 +81,6 @@ class Decoded:
     def _names_scalar(self, value: Any) -> bool:
         plugin = value.metadata.plugin_data.plugin_name
         return plugin == "scalars" if plugin else self._is_scalar(value.tag)
-
-
-class ScalarWatcher(Processor):
-    """Shows every scalar to a function, in columns by run folder, once its batch is committed."""
-
-    def __init__(self, context: Context, see: Callable[[str, dict[str, Column]], None]) -> None:
-        self._see = see
-        self._tags = context.state.table(f"{context.queue.name}/scalars", set[str])
-        self._drafts: dict[str, Decoded] = {}
-
-    def process(self, chunk: Chunk) -> Chunk:
-        if (folder := chunk.file.folder) not in self._drafts:
-            self._drafts[folder] = Decoded((self._tags.get(folder) or set()).__contains__)
-        self._drafts[folder].add(chunk.records)
-        self._drafts[folder].others.clear()
-        return chunk
-
-    def commit(self, families: set[str]) -> None:
-        for folder in families & self._drafts.keys():
-            columns = self._drafts.pop(folder).scalars
-            self._tags.put(folder, {*(self._tags.get(folder) or ()), *columns})
-            self._see(folder, columns)
-
-    def roll_back(self, families: set[str]) -> None:
-        for folder in families:
-            self._drafts.pop(folder, None)
 
 
 def thinning(context: Context, queue: FileQueue, interval: Interval, reason: Reason) -> Thinning:

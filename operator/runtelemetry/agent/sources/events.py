@@ -10,7 +10,14 @@ from runtelemetry.agent.discovery.files import Content, Root, WatchedFile
 from runtelemetry.agent.pipeline.ledger import omission
 from runtelemetry.agent.pipeline.position import START, Position, continues, position_at
 from runtelemetry.agent.pipeline.stages import Chunk, Reading, Source
-from runtelemetry.agent.sources.records import FRAME_BYTES, HEADER_BYTES, Parsed, find_header, parse
+from runtelemetry.agent.sources.records import (
+    FRAME_BYTES,
+    HEADER_BYTES,
+    MAX_RECORD_BYTES,
+    Parsed,
+    find_header,
+    parse,
+)
 from runtelemetry.contract.reasons import Reason
 
 CHUNK_BYTES = 256 * 1024
@@ -27,12 +34,16 @@ class EventSource(Source):
     framing = FRAME_BYTES
     waits_for_holes = True
 
+    def __init__(self, largest: int = MAX_RECORD_BYTES) -> None:
+        """Who has no use for records beyond the `largest` can spare the memory for them."""
+        self._largest = largest
+
     def read(self, reading: Reading) -> Iterator[Chunk]:
         file, content, position, stop = reading[:4]
         windows: Iterator[int] = repeat(CHUNK_BYTES)
         while position.offset < stop:
             start = position.offset
-            data, parsed = _read_records(content, start, stop, next(windows))
+            data, parsed = _read_records(content, start, stop, next(windows), self._largest)
             # The file may have been written over while a batch was on its way.
             if start > reading.start.offset and file.inode and not continues(content, position):
                 return
@@ -53,7 +64,10 @@ class EventSource(Source):
     def stands_at_hole(self, content: Content, position: Position) -> bool:
         if position.offset >= content.size:
             return False
-        return _read_records(content, position.offset, content.size, HEADER_BYTES)[1].obstacle == "damaged"
+        return (
+            _read_records(content, position.offset, content.size, HEADER_BYTES, self._largest)[1].obstacle
+            == "damaged"
+        )
 
     def resume(self, content: Content, position: Position) -> Position | None:
         """With the same beginning, a sync tool is copying the file again, or a writer went back and went on.
@@ -103,10 +117,14 @@ def _chunks(reading: Reading, position: Position, payloads: list[bytes], data: b
         yield Chunk(reading.file, start, position, part, framed)
 
 
-def _read_records(content: Content, offset: int, stop: int, window: int) -> tuple[bytes, Parsed]:
+def _read_records(
+    content: Content, offset: int, stop: int, window: int, largest: int
+) -> tuple[bytes, Parsed]:
     data = content.read(offset, min(window, stop - offset))
     parsed = parse(data)
     if not parsed.payloads and parsed.obstacle == "incomplete" and offset + parsed.wanted <= stop:
+        if parsed.wanted > largest + FRAME_BYTES:
+            return data, parsed._replace(obstacle="oversized")
         data = content.read(offset, parsed.wanted)
         parsed = parse(data)
     return data, parsed

@@ -1,0 +1,85 @@
+"""What a stretch of the console or of an event file tells, and how names and values are read from text."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+Values = dict[str, float]
+Pause = Literal["began", "ended"]
+
+EVALUATION = re.compile(r"(?i)(?<![a-z])(?:eval(?:uat[a-z]+)?|val(?:id[a-z]*)?|test(?:ing)?)(?![a-z])")
+
+# A time, a version, a fraction, an id and an amount such as 1.2k are not numbers.
+_VALUE = (
+    r"""(?:np\.\w+\(|tensor\(|Array\(|[\["'])?"""
+    r"(?P<value>[-+]?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d*)?(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?)))"
+    r"(?:m?s|[KMGT]i?B)?(?!\w|[.:/-]\d)"
+)
+_FIRST_WORDS = "(?i:train(?:ing)?|val(?:id(?:ation)?)?|eval|test|grad|learning|avg)"
+_FIELD = re.compile(
+    rf"""(?<![\w/@.:-])(?P<name>(?:{_FIRST_WORDS}\ )?[A-Za-z_][\w/@.-]{{0,99}})
+    (?P<sign>["']?\ ?[=:]\ *|(?:(?<=[Ll]oss)|(?<=\blr)|(?<=acc)|(?<=accuracy)|(?<=norm))\ +){_VALUE}""",
+    re.VERBOSE,
+)
+_PHRASE = re.compile(rf"\s*(?P<name>[A-Za-z_][^:=]{{0,99}}?)(?: ?[=:] *| ){_VALUE}[%)\s]*")
+_QUOTED = re.compile(rf"'(?P<name>[^']{{1,100}})': {_VALUE}")
+_COUNTER = re.compile(
+    r"(?i)(?:global[_ ]?|micro_)?steps?|iter(?:ation)?|epoch|(?:local_)?rank|pid|v_num|.*\.(?:py|cc|cpp)"
+)
+
+
+class Sample(NamedTuple):
+    step: int | None  # Without one, the values make no point.
+    values: Values
+
+
+@dataclass
+class News:
+    samples: list[Sample] = field(default_factory=list)
+    stepped: bool = False  # The training has made a step, though its number may be unknown.
+    step: int | None = None
+    total: int | None = None
+    busy: bool = False  # Something else has advanced, such as an evaluation's bar.
+    pause: Pause | None = None  # What has been said of a pause since the last step.
+
+    def advance(self, step: int | None, total: int | None = None) -> None:
+        self.stepped, self.pause = True, None
+        if step is not None:
+            self.step, self.total = step, total or self.total
+
+
+def fields(text: str, start: int = 0) -> Values:
+    """Each `name=value` and `name: value`. Before `start`, a logger's `function:45` is neither."""
+    found: Values = {}
+    for each in _FIELD.finditer(text):
+        if each.start() >= start or each["sign"] != ":":
+            found.setdefault(each["name"], _number(each["value"]))
+    return found
+
+
+def phrases(text: str, separator: str) -> Values:
+    """The same, where a name may be several words."""
+    found = map(_PHRASE.fullmatch, re.split(separator, text))
+    return {each["name"]: _number(each["value"]) for each in found if each}
+
+
+def quoted(text: str) -> Values:
+    """The numbers in a dict as Python prints it."""
+    return {each["name"]: _number(each["value"]) for each in _QUOTED.finditer(text)}
+
+
+def named(groups: dict[str, str | None]) -> Values:
+    found: Values = {}
+    for name, text in groups.items():
+        with suppress(ValueError):
+            found[name] = _number(text or "")
+    return found
+
+
+def is_counter(name: str) -> bool:
+    return _COUNTER.fullmatch(name) is not None
+
+
+def _number(text: str) -> float:
+    return float(text.replace(",", ""))

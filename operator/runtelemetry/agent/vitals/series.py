@@ -1,0 +1,97 @@
+"""Decides which step a line's number stands for. In doubt it is none, since a wrong curve is worse."""
+
+import msgspec
+
+from runtelemetry.agent.vitals.samples import News, Sample, Values
+
+MOST_TAGS = 256
+_MOST_SERIES = 64
+_SILENT_LINES = 64  # Another rank takes over a series after printing so many lines alone.
+
+
+class Counter(msgspec.Struct, array_like=True):
+    """The numbers of one series, which either count the run's steps or begin again with each epoch."""
+
+    rank: str
+    number: int
+    epoch: int | None
+    before: int | None  # The steps of earlier epochs. None while that is unknown.
+    restarts: bool = False
+    unheard: int = 0
+    held: Sample | None = None
+
+    def is_from(self, rank: str) -> bool:
+        """Local ranks print the same steps with other values, and a curve must be of one rank."""
+        self.unheard = 0 if rank == self.rank else self.unheard + 1
+        if self.unheard > _SILENT_LINES:
+            self.rank, self.unheard = rank, 0
+        return not self.unheard
+
+    def step(self, number: int, total: int | None, epoch: int | None) -> int | None:
+        if epoch is not None and self.epoch is not None and epoch != self.epoch:
+            if epoch < self.epoch:
+                return None
+            if number <= self.number:
+                self.restarts = True
+                known = total and self.before is not None
+                self.before = (self.before or 0) + (total or 0) * (epoch - self.epoch) if known else None
+            elif not self.restarts:
+                self.before = 0
+        self.number, self.epoch = number, epoch
+        return None if self.before is None else self.before + number
+
+
+class Series(msgspec.Struct):
+    """A series is the lines of one format that have the same word before their step."""
+
+    counters: dict[str, Counter] = {}
+    owners: dict[str, str] = {}  # The series that each tag belongs to.
+    furthest: int = -1
+
+    def training(
+        self, name: str, rank: str, counts: tuple[int, int | None, int | None], values: Values, news: News
+    ) -> None:
+        """`counts` are the line's number, the total and the epoch."""
+        number, total, epoch = counts
+        if (counter := self.counters.get(name)) is None:
+            if len(self.counters) >= _MOST_SERIES:
+                return
+            # A run that resumes in a later epoch does not show yet which kind of number it prints.
+            counter = self.counters[name] = Counter(rank, number, epoch, None if (epoch or 0) > 1 else 0)
+            if name.startswith("plain") and not any("loss" in tag.lower() for tag in values):
+                counter.held = Sample(counter.before if counter.before is None else number, values)
+                return  # It may be a setting or a message, unless a later step follows.
+        elif counter.held and number <= counter.number:
+            return
+        elif not counter.is_from(rank):
+            if any(value != value for value in values.values()):  # One rank's NaN is the run's.
+                news.samples.append(Sample(None, values))
+            return
+        elif (number, epoch) == (counter.number, counter.epoch):
+            step = counter.step(*counts)
+            news.samples.append(Sample(step, self._owned(name, values)))
+            return
+        if counter.held:
+            news.samples.append(Sample(counter.held.step, self._owned(name, counter.held.values)))
+            counter.held = None
+        step = counter.step(*counts)
+        self.furthest = max(self.furthest, step or 0)
+        news.advance(step if step == self.furthest else None, None if counter.restarts or epoch else total)
+        news.samples.append(Sample(step, self._owned(name, values)))
+
+    def evaluation(self, number: int, values: Values, news: News) -> None:
+        """A number that lags behind the training counts the evaluation's own batches."""
+        news.busy = True
+        if number >= self.furthest >= 0 and not any(each.restarts for each in self.counters.values()):
+            news.samples.append(Sample(number, {f"eval/{name}": value for name, value in values.items()}))
+
+    def _owned(self, series: str, values: Values) -> Values:
+        """A tag that two series share, as a teacher's and a student's loss do, gets the later one's word."""
+        owners, word = self.owners, series.rpartition(" ")[2]
+        if len(owners) < MOST_TAGS:
+            for tag in values:
+                owners.setdefault(tag, series)
+        return {
+            tag if owners.get(tag, series) == series else f"{word}/{tag}": value
+            for tag, value in values.items()
+        }
