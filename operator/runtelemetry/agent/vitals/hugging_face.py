@@ -34,6 +34,7 @@ class _Line(msgspec.Struct, array_like=True):
 class HuggingFace(msgspec.Struct):
     has_bar: bool = False
     wiped: bool = False
+    is_buffered: bool = False
     total: int = 0  # Of the bar that has been marked, which is the training's.
     count: int = 0
     marks: list[int] = []
@@ -49,10 +50,11 @@ class HuggingFace(msgspec.Struct):
             self.marks = [*self.marks[-_MOST_WAITING:], count]
             for line in self.lines:
                 line.next_mark = line.next_mark or count
-            self.pair(news)
         if total == self.total and count != self.count:
             self.count = count
             news.advance(count, total)
+        if is_mark:
+            self.pair(news)
 
     def line(self, values: Values, news: News) -> None:
         if self.has_bar and 0 <= values.get("epoch", -1) < math.inf:
@@ -65,12 +67,14 @@ class HuggingFace(msgspec.Struct):
     def pair(self, news: News) -> None:
         if self.bounds is None and self.lines:
             self._calibrate()
+        self.is_buffered |= len(self.lines) > _MOST_STRAY_MARKS
         # A lone line's own mark may be yet to come.
         is_due = len(self.lines) > 1 or self.count == self.total or any(each.next_mark for each in self.lines)
+        is_alone = len(self.lines) == 1 and not self.is_buffered
         while is_due and self.bounds and self.lines and self.marks:
             line, (low, high) = self.lines[0], self.bounds
-            own = line.next_mark
-            if len(self.lines) == 1 and own in self.marks and own and line.bounds(own)[0] <= high:
+            own = line.next_mark or self.count
+            if is_alone and own in self.marks and line.bounds(own)[0] <= high:
                 del self.marks[: self.marks.index(own)]
             least, most = line.bounds(self.marks[0])
             if most < low:
