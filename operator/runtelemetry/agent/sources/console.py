@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,9 +13,11 @@ from runtelemetry.agent.pipeline.position import Position
 from runtelemetry.agent.pipeline.stages import Chunk, Reading, Source
 from runtelemetry.contract.reasons import Reason
 from runtelemetry.relay import files
-from runtelemetry.relay.notices import notice
+from runtelemetry.relay.notices import MARK, notice
 
 _CHUNK_BYTES = 2**20
+# This finds the line that stands for a gap in an archive.
+GAP = re.compile(b"\n" + re.escape(MARK) + rb"([0-9]{1,18}) bytes of the console are missing here\n")
 
 
 class Spool(Content):
