@@ -8,7 +8,9 @@ import typer
 from runtelemetry.cli import servers
 from runtelemetry.cli.check.command import check
 from runtelemetry.cli.explain.command import explain
+from runtelemetry.cli.export.command import export
 from runtelemetry.cli.local.command import run, sync
+from runtelemetry.cli.logs.command import logs
 from runtelemetry.cli.open.command import open_run
 from runtelemetry.cli.status.command import status
 
@@ -40,6 +42,8 @@ app.command()(sync)
 app.command()(explain)
 app.command()(check)
 app.command()(status)
+app.command()(logs)
 app.command("open")(open_run)
+app.command()(export)
 for command in (servers.webhook, servers.controller, servers.agent, servers.release_finalizers):
     app.command(rich_help_panel="Run by the chart and by injected pods")(command)

@@ -14,7 +14,7 @@ from runtelemetry.reading.files import THREADS, RunFiles, StreamName, in_paralle
 from runtelemetry.reading.framing import records_in
 from runtelemetry.stores import Store, Stored
 
-BLOCK_BYTES = 4 * 2**20
+BLOCK_BYTES = 2 * 2**20  # Larger ones are slower, since their arrays no longer reuse memory.
 
 Warn = Callable[[str], None]
 

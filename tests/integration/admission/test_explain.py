@@ -14,6 +14,7 @@ from runtelemetry.injection import parts, pods, preview
 from testkit.manifests import job, owned_by
 
 FOLDERS = sorted({path.parent for path in (REPOSITORY / "examples").rglob("*.yaml")})
+FOLDERS.remove(REPOSITORY / "examples/team-tensorboard")  # It trains nothing.
 
 
 def injected_parts(pod):

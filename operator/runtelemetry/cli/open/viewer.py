@@ -1,47 +1,58 @@
-"""Which run to show, and what TensorBoard needs in order to read it."""
+"""Stock TensorBoard on the mirror. It runs in this process, so neither can outlive the other."""
 
-from pathlib import Path
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 
-from runtelemetry.api.status import RunStatus
-from runtelemetry.cli.status.archives import s3_endpoint
-from runtelemetry.cli.status.reader import Report
-from runtelemetry.errors import LookupFailedError, ServiceError
-from runtelemetry.stores import open_store
-
-
-def choose_run(reports: list[Report]) -> RunStatus:
-    runs = [run for report in reports for run in report.status.runs]
-    if len(namespaces := sorted({run.namespace for run in runs})) > 1:
-        raise LookupFailedError(f"that name is used in {', '.join(namespaces)}; choose one with -n")
-    if not runs:
-        raise LookupFailedError(
-            f"{reports[0].name} has no run yet; `runtelemetry status` says what to do next"
-        )
-    run = max(runs, key=lambda run: run.last_pod_created_at)
-    if not (run.location or run.link):
-        raise LookupFailedError(
-            f"run {run.name} has nothing to show yet; it needs spec.storage or spec.vertex"
-        )
-    return run
+from runtelemetry.api.status import Summary
+from runtelemetry.cli.open.follower import Follower
+from runtelemetry.cli.output import warn
+from runtelemetry.errors import LookupFailedError
+from runtelemetry.reading.cache import Cache, default_folder
+from runtelemetry.reading.lookup import Where
+from runtelemetry.reading.mirror import Selection
 
 
-def viewer(run: RunStatus, endpoint_override: str | None) -> tuple[list[str], dict[str, str]]:
-    """TensorBoard's arguments and variables. It would serve an empty page for a store that it cannot read."""
-    folder = run.location.removeprefix("file://")
-    if folder != run.location and not Path(folder).is_dir():
-        raise LookupFailedError(
-            f"the run is in {folder}, on the pods' volume; mount that here at the same path"
-        )
-    endpoint = s3_endpoint(run, endpoint_override)
+class Viewer(ExitStack):
+    """As a context, it removes its part of the cache however it ends."""
+
+    def fetch(
+        self, names: Sequence[str], runs: dict[str, Summary], where: Where, room: int, selection: Selection
+    ) -> None:
+        try:
+            cache = Cache(default_folder(), room)
+            self.callback(cache.close)
+            self._follower = Follower(names, where, cache, selection)
+            self.callback(self._follower.stop)
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                if signal.getsignal(number) is not signal.SIG_IGN:
+                    self.callback(signal.signal, number, signal.signal(number, self._interrupt))
+            self._follower.fetch(runs)
+        except OSError as error:
+            remedy = "set XDG_CACHE_HOME to a folder with room, on a disk that allows hard links"
+            raise LookupFailedError(f"cannot write to {default_folder()}: {error}; {remedy}") from None
+
+    def serve(self, flags: Sequence[str]) -> None:
+        from tensorboard.main import run_main
+
+        self._follower.start()
+        ours = [f"--logdir={self._follower.logdir}", "--reload_interval=1", f"--load_fast={_fast_loader()}"]
+        sys.argv = ["tensorboard", *ours, *flags]
+        with suppress(KeyboardInterrupt):
+            run_main()
+
+    def _interrupt(self, *_: object) -> None:
+        self._follower.is_stopped = True  # The threads that are fetching stop after their block.
+        raise KeyboardInterrupt
+
+
+def _fast_loader() -> str:
+    from tensorboard.data import server_ingester
+
     try:
-        next(open_store(run.location, endpoint).list(), None)
-    except ServiceError as error:
-        remedy = "it takes your own credentials, and --endpoint if the store has another address from here"
-        raise LookupFailedError(f"cannot read {run.location}: {error}; {remedy}") from None
-    return viewer_arguments(run.location), {"S3_ENDPOINT": endpoint} if endpoint else {}
-
-
-def viewer_arguments(location: str) -> list[str]:
-    # Without TensorFlow, only TensorBoard's fast loader reads GCS, and only its Python loader reads S3.
-    loader = {"gs": "true", "s3": "false"}.get(location.partition(":")[0], "auto")
-    return [f"--logdir={location.removeprefix('file://')}", f"--load_fast={loader}"]
+        server_ingester.get_server_binary()
+    except server_ingester.NoDataServerError:
+        warn("TensorBoard has no fast loader for this system, so a resumed run will show its abandoned steps")
+        return "false"
+    return "true"

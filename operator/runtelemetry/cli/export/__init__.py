@@ -1,0 +1,1 @@
+"""`export`: scalars as CSV or JSON Lines."""

@@ -1,0 +1,1 @@
+"""`logs`: a run's archived console."""

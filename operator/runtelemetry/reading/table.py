@@ -1,0 +1,74 @@
+"""The scalars of several runs as one table."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runtelemetry.reading.choice import Name, choose, readable_store
+from runtelemetry.reading.columns import Curve, joined
+from runtelemetry.reading.files import RunFiles
+from runtelemetry.reading.lookup import Where
+from runtelemetry.reading.scalars import Warn, read_curves
+
+
+class CurveName(NamedTuple):
+    run: str
+    rank: str
+    folder: str
+    tag: str
+
+
+COLUMNS = (*CurveName._fields, *Curve._fields)
+
+
+def read_scalars(
+    *runs: Name,
+    tags: str | Iterable[str] | None = None,
+    all_attempts: bool = False,
+    namespace: str | None = None,
+    all_namespaces: bool = False,
+    endpoint: str | None = None,
+    context: str | None = None,
+    kubeconfig: str | None = None,
+) -> dict[str, NDArray[Any]]:
+    """Every scalar of some runs, ready for `pandas.DataFrame(...)`.
+
+    A run is a name, `NAME/ID`, a glob, a URL or a local folder. The columns are run, rank, folder and tag,
+    which are text, and step, wall_time and value. `tags` takes names and globs. After a resume, a point
+    replaces the earlier ones of its tag from its step on, unless `all_attempts` is set.
+
+    It raises LookupError for a run that is not found, and `errors.ServiceError` for a store that cannot be
+    read. What is skipped, such as a damaged record, is named in a warning.
+    """
+    if not runs or not all(isinstance(run, str) or hasattr(run, "__fspath__") for run in runs):
+        raise TypeError("give each run as an argument of its own, such as read_scalars('a', 'b')")
+    where = Where(namespace, all_namespaces, context, kubeconfig, endpoint)
+    problems: list[str] = []
+    globs = [tags] if isinstance(tags, str) else list(tags or ())
+    curves = dict(named_curves(runs, where, globs, all_attempts, problems.append))
+    for problem in problems:
+        warnings.warn(problem, stacklevel=2)
+    names = np.array(list(curves), object).reshape(-1, len(CurveName._fields))
+    sizes = [len(curve.step) for curve in curves.values()]
+    texts = [column.repeat(sizes) for column in names.T]
+    return dict(zip(COLUMNS, (*texts, *joined(curves.values())), strict=True))
+
+
+def named_curves(
+    names: Iterable[Name], where: Where, tags: Sequence[str], all_attempts: bool, warn: Warn
+) -> Iterator[tuple[CurveName, Curve]]:
+    runs = choose(names, where)
+    for label, run in runs.items():
+        if not run.location and len(runs) > 1:
+            warn(f"run {label} stores nothing in a bucket, so it is left out")
+            continue
+        files, is_empty = RunFiles(readable_store(run, where), run.id), True
+        for stream, tag, curve in read_curves(files, warn, tags, all_attempts):
+            is_empty = False
+            yield CurveName(label, *stream, tag), curve
+        if is_empty:
+            wanted = f" whose tag matches {' or '.join(tags)}" if tags else ""
+            warn(f"run {label} has no scalars{wanted} in {run.location}")
