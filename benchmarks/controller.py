@@ -1,4 +1,4 @@
-"""The controller, with 5,000 injected pods checking in, 500 resources and 10,000 other pods.
+"""The controller, with 10,000 injected pods checking in with their health, in 1,000 runs of 100 resources.
 
 The API server, the tokens and the TLS are real. No kubelet runs: this program says that the pods are running,
 and checks in for each of them every 30 s, on a new connection, as agents do. It takes two idle cores.
@@ -27,11 +27,13 @@ from runtelemetry.contract import names
 from runtelemetry.contract.checkin import CHECK_IN_PATH, CHECK_IN_SECONDS, CheckIn, Rates
 from runtelemetry.contract.record import SinkRecord
 from runtelemetry.contract.settings import Controller as Address
+from runtelemetry.contract.vitals import Vitals
 from testkit.controller import Controller
 from testkit.fakes import pods
 from testkit.processes import Child
 
 RESOURCES_PER_NAMESPACE = 10
+RUNS_PER_RESOURCE = 10
 MEASURED_ROUNDS = 3
 VERTEX = {"project": "my-project", "region": "us-central1", "tensorboard": "1"}
 SPEC = pods.STORAGE | {"console": {"logInterval": 100}, "vertex": VERTEX}
@@ -52,7 +54,7 @@ async def in_parallel(calls):
 
 
 async def populate(api, resources, pods_each, others, ca_pem):
-    """Returns the resource's name and the token of each injected pod."""
+    """Returns the run's name and the token of each injected pod."""
     namespaces = [f"team-{number}" for number in range(-(-resources // RESOURCES_PER_NAMESPACE))]
     for name in namespaces:
         await api.create("/api/v1/namespaces", {"metadata": {"name": name}})
@@ -62,9 +64,9 @@ async def populate(api, resources, pods_each, others, ca_pem):
     await in_parallel(api.create(kube.resources_path(m["metadata"]["namespace"]), m) for m in manifests)
     address = Address("10.96.0.2", 8443, "controller", ca_pem)
 
-    async def injected(manifest, rank):
-        name, namespace = manifest["metadata"].values()
-        pod = pods.job_pod(namespace, name, rank, name)
+    async def injected(manifest, run, rank):
+        resource, namespace = manifest["metadata"].values()
+        pod = pods.job_pod(namespace, name := f"{resource}-{run}", rank, resource)
         pod["spec"]["containers"][0]["env"] = VARIABLES
         path = f"/api/v1/namespaces/{namespace}"
         made = await api.create(f"{path}/pods", pods.admitted(pod, manifest, POLICY, controller=address))
@@ -79,7 +81,7 @@ async def populate(api, resources, pods_each, others, ca_pem):
         await api.create(f"/api/v1/namespaces/{namespaces[number % len(namespaces)]}/pods", pod)
 
     await in_parallel(map(other, range(others)))
-    return await in_parallel(injected(each, rank) for each in manifests for rank in range(pods_each))
+    return await in_parallel(injected(each, run, rank) for each in manifests for run in range(RUNS_PER_RESOURCE) for rank in range(pods_each))
 
 
 async def agent(session, controller, token, phase, outcomes):
@@ -91,6 +93,9 @@ async def agent(session, controller, token, phase, outcomes):
         due += CHECK_IN_SECONDS
         sink = SinkRecord("ok", "s3://bucket/telemetry/team/run/rank-0", sent, sent + 1, 4096 * sent)
         record = pods.record(sinks=dict.fromkeys(("events", "artifacts", "console", "vertex"), sink))
+        metrics = {f"train/metric_{number}": 1 / (sent + number + 1) for number in range(10)}
+        vitals = Vitals(sent, 9000, metrics, "train/metric_0", (0.5,) * 32, 0, 1.0, 9000.0, "Healthy")
+        record = msgspec.structs.replace(record, vitals=vitals)
         body, began = msgspec.json.encode(CheckIn(record, Rates(6))), time.monotonic()
         try:
             async with session.post(url, data=body, headers={"Authorization": f"Bearer {token}"}) as response:
@@ -105,10 +110,10 @@ async def agent(session, controller, token, phase, outcomes):
 async def oldest_unreported(api, answered):
     """For how long the oldest check-in that status does not show has been waiting."""
     oldest = 0
-    async for body in api.items(kube.resources_path()):
-        sinks = [sink for run in body.get("status", {}).get("runs", ()) for sink in run["sinks"]]
+    async for body in api.items(kube.resources_path(plural=names.RUNS)):
+        sinks = body["status"]["sinks"]
         shown = sinks[0]["sentItems"] if sinks else 0
-        times = [end for _, end in answered[body["metadata"]["name"]] if end]
+        times = [end for _, end in answered[body["status"]["name"]] if end]
         oldest = max(oldest, time.monotonic() - times[shown] if shown < len(times) else 0)
     return oldest
 
@@ -170,10 +175,10 @@ async def measure(controller, resources, pods_each, others):
             start_cpu = child.cpu_seconds()
             cold, cores, writes, age, outcomes = await load(api, controller, child, tokens)
             peak = child.stop().peak_mib
-    size = f"Controller, {len(tokens):,} pods checking in, {resources:,} resources, {others:,} other pods"
+    size = f"Controller, {len(tokens):,} pods checking in, {resources * RUNS_PER_RESOURCE:,} runs, {others:,} other pods"
     waits = [1000 * (end - began) for began, end in outcomes if end]
     failed = 100 * (1 - len(waits) / len(outcomes))
-    each = writes / resources
+    each = writes / (resources * RUNS_PER_RESOURCE)
     return [
         Row(f"{size}: CPU", cores, "cores", target="under 0.5, keeping up", met=cores < 0.5 and failed < 1),
         Row(
@@ -185,7 +190,7 @@ async def measure(controller, resources, pods_each, others):
         Row("Controller: peak memory, start included", peak, "MiB", target="under 300", met=peak < 300),
         Row("Controller: oldest check-in not yet in status", age, "s", target="at most 30", met=age <= 30),
         Row(
-            "Controller: status writes for each resource",
+            "Controller: status writes for each run",
             each,
             "a minute",
             {"a write for each check-in": pods_each * 60 / CHECK_IN_SECONDS},
@@ -204,7 +209,7 @@ def main():
     with safe_environment(), running_api_server() as cluster, tempfile.TemporaryDirectory() as folder:
         controller = Controller(cluster, Path(folder))
         os.environ["KUBECONFIG"] = str(cluster.kubeconfig)
-        rows = asyncio.run(measure(controller, round(500 * scale), 10, round(10_000 * scale)))
+        rows = asyncio.run(measure(controller, round(100 * scale), 10, round(5_000 * scale)))
     report("controller", rows, scale)
 
 

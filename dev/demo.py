@@ -44,9 +44,9 @@ def on_cluster(node: Node) -> None:
         say(f"Reading s3://{BUCKET} with TensorBoard")
         with team.tensorboard() as board:
             print_curve(board)
-        say("kubectl get rt")
-        wait_for(lambda: any("endedAt" in run for run in team.status(RESOURCE).get("runs", ())), "the status")
-        print(team.kubectl("get", "rt").stdout, end="")
+        say("kubectl get trainingruns")
+        wait_for(lambda: "Succeeded" in team.kubectl("get", "trainingruns").stdout, "the run's status")
+        print(team.kubectl("get", "trainingruns").stdout, end="")
 
 
 def quickstart_manifests(team: Team) -> list[dict]:
@@ -74,7 +74,7 @@ def without_cluster(keep: bool) -> None:
 
 
 def print_curve(board: TensorBoard, rows: int = 10, width: int = 50) -> None:
-    (run,) = wait_for(board.runs, "TensorBoard to find the run")
+    run = min(wait_for(board.runs, "TensorBoard to find the run"))  # The curves from the console come next.
     if board.steps_through(LAST_STEP, run) != list(range(LAST_STEP + 1)):
         sys.exit("TensorBoard does not show each step once.")
     losses = [loss for _, loss in board.curve(run)]

@@ -32,11 +32,11 @@ CEPH_PACKAGES = ("ceph-base", "ceph-common", "ceph-mon", "ceph-osd", "radosgw")
 
 
 def tool(name: str, kubernetes: str = KUBERNETES) -> str:
-    """The path of promtool, or of a program in PACKAGES."""
-    if name == "promtool":  # conda-forge's Prometheus comes without it
+    """The path of prometheus, of promtool, or of a program in PACKAGES."""
+    if name in ("prometheus", "promtool"):  # conda-forge's Prometheus comes without promtool
         # Newer releases have split it off into a package of its own.
         unpack = partial(_unpack_from_debian, ("download", "^prom(etheus|tool)$"))
-        return shutil.which(name) or str(_installed(name, unpack) / "usr" / "bin" / name)
+        return shutil.which(name) or str(_installed("promtool", unpack) / "usr" / "bin" / name)
     package = PACKAGES[name].format(kubernetes=kubernetes)
     return str(_installed(package, partial(_install_from_conda, package)) / "bin" / name)
 

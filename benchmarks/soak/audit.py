@@ -57,7 +57,7 @@ class Audit:
         (self._pod,) = self.team.pods(self.job)
         (status,) = statuses([self._pod], TRAINER)
         self._steps = range(int(status["state"]["terminated"]["message"]))
-        self._folder = f"{self.team.namespace}/{self.job}/rank-0/"
+        self._folder = f"{self.team.namespace}/{self.team.folder(self.job)}/rank-0/"
         self._keys = sorted(self.team.minio.sizes(self.team.bucket, self._folder))
 
     def rows(self) -> Iterator[Row]:

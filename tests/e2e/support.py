@@ -60,6 +60,17 @@ def ended_run(team, job, resource=RESOURCE):
     return run_when(team, job, lambda entry: "endedAt" in entry, resource)
 
 
+def training_run(team, job, condition=lambda run: "endedAt" in run):
+    """Wait until the status of the job's newest TrainingRun meets a condition, and return it."""
+
+    def met():
+        runs = (each["status"] for each in team.get("trainingruns")["items"])
+        run = max((run for run in runs if run["name"] == job), key=lambda run: run["id"], default=None)
+        return run if run and condition(run) else None
+
+    return wait_for(met, f"the TrainingRun of {job}")
+
+
 def sink(entry, name):
     return named(entry.get("sinks", ()), name)
 

@@ -63,7 +63,7 @@ def test_the_log_is_throttled_and_the_archive_is_complete(team):
     kept = [STEP_LINE.format(step) for step in (0, 1000, 2000, 3000, 4000, STEPS - 1)]
     assert (code, shown) == (0, [*kept[:3], "WARNING the disk is slow", *kept[3:]])
     assert sum(map(int, re.findall(r"held back (\d+) line", log))) == len(everything) - len(shown)
-    assert archived_lines(team, "flood/rank-0") == everything
+    assert archived_lines(team, f"{team.folder('flood')}/rank-0") == everything
     run = ended_run(team, "flood")
     assert (run["state"], run["console"]) == ("Complete", "Relay")
 
@@ -83,7 +83,7 @@ def test_process_ones_streams_are_relayed_and_a_failure_ends_the_log(team):
     shown = [line for line in log.splitlines() if line.startswith("completed step")]
     assert (code, len(shown)) == (1, 6)
     assert any("ValueError: no loss" in line for line in log.splitlines()[-20:])
-    assert len(archived_lines(team, "fails/rank-0")) == STEPS + 3
+    assert len(archived_lines(team, f"{team.folder('fails')}/rank-0")) == STEPS + 3
 
 
 def test_exit_codes_signals_and_arguments_match_an_uninjected_pods(team):
@@ -104,7 +104,7 @@ def test_exit_codes_signals_and_arguments_match_an_uninjected_pods(team):
     for name, (_, log) in endings.items():
         assert not is_injected(team.pods(f"plain-{name}")[0])
         assert agent_ending(team.pods(name)[0])["exitCode"] == 0
-        assert archived_lines(team, f"{name}/rank-0") == log.splitlines()
+        assert archived_lines(team, f"{team.folder(name)}/rank-0") == log.splitlines()
         assert ended_run(team, name)["state"] == "Complete"
 
 

@@ -55,13 +55,13 @@ def test_a_pod_deleted_with_2_seconds_of_grace_stores_its_events_and_names_the_m
     missing = {"reason": "undelivered", "count": 1, "bytes": TRACE_BYTES, "examples": [TRACE]}
     assert sink(run, "artifacts")["dropped"] == [missing]
     assert f"Lost from artifacts: 1 undelivered (50.0 GB), such as {TRACE}" in cli(team, "status")
-    wait_for(lambda: "RunIncomplete" in event_reasons(team), "the Event")
+    wait_for(lambda: "RunIncomplete" in event_reasons(team, "TrainingRun"), "the Event")
 
-    (record,) = stored_records(team, "preempted/rank-0")
+    (record,) = stored_records(team, f"{team.folder('preempted')}/rank-0")
     assert (record["final"], record["sinks"]["artifacts"]["pendingExamples"]) == (True, [TRACE])
-    assert TRACE not in stored(team, "preempted/rank-0")
+    assert TRACE not in stored(team, f"{team.folder('preempted')}/rank-0")
     with team.tensorboard() as board:
-        assert board.steps_through(199, "preempted/rank-0") == list(range(200))
+        assert board.steps_through(199, f"{team.folder('preempted')}/rank-0") == list(range(200))
 
 
 def test_private_files_are_uploaded_or_else_named_as_unreadable(team):
@@ -83,11 +83,11 @@ def test_private_files_are_uploaded_or_else_named_as_unreadable(team):
     for job in ("declared", "unknown"):
         assert team.outcome(job) == "Complete"
         assert ended_run(team, job)["state"] == "Complete"
-        assert read(team, f"{job}/rank-0", "private.txt") == b"private\n"
-        assert read(team, f"{job}/rank-0", "folder/inner.txt") == b"inner\n"
+        assert read(team, f"{team.folder(job)}/rank-0", "private.txt") == b"private\n"
+        assert read(team, f"{team.folder(job)}/rank-0", "folder/inner.txt") == b"inner\n"
 
     assert team.outcome("mismatched") == "Complete"
-    assert read(team, "mismatched/rank-0", "public.txt") == b"public\n"
+    assert read(team, f"{team.folder('mismatched')}/rank-0", "public.txt") == b"public\n"
     run = ended_run(team, "mismatched", "other-user")
     (loss,) = sink(run, "artifacts")["dropped"]
     assert (run["state"], loss["reason"], loss["count"]) == ("Incomplete", "unreadable", 2)
@@ -104,7 +104,7 @@ def test_a_failing_upload_shows_while_the_pod_runs_and_catches_up(team):
     assert (run["pods"]["running"], sink(run, "events")["state"]) == (1, "failing")
     assert bucket in run["message"]
     assert "Degraded" in team.kubectl("get", "rt").stdout
-    wait_for(lambda: "RunDegraded" in event_reasons(team), "the Event")
+    wait_for(lambda: "RunDegraded" in event_reasons(team, "TrainingRun"), "the Event")
 
     team.minio.client.create_bucket(Bucket=bucket)
     run_when(team, "early", lambda run: run["state"] == "Running")

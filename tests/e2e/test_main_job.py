@@ -20,12 +20,12 @@ def test_a_live_tensorboard_shows_every_step_once(team):
     script = "log(range(100)); pause('a'); log(range(100, 200)); pause('b'); log(range(200, 300))"
     team.apply(team.resource(), team.job("live", script))
     with team.tensorboard() as board:
-        assert board.steps_through(99, "live/rank-0") == list(range(100))
+        assert board.steps_through(99, f"{team.folder('live')}/rank-0") == list(range(100))
         team.resume("live", "a")
-        assert board.steps_through(199, "live/rank-0") == list(range(200))
+        assert board.steps_through(199, f"{team.folder('live')}/rank-0") == list(range(200))
         team.resume("live", "b")
         assert team.outcome("live") == "Complete"
-        assert board.steps_through(299, "live/rank-0") == list(range(300))
+        assert board.steps_through(299, f"{team.folder('live')}/rank-0") == list(range(300))
     assert len([key for key in team.minio.sizes(team.bucket) if "tfevents" in key]) == 1
     assert agent_ending(team.pods("live")[0])["exitCode"] == 0
 
@@ -36,10 +36,10 @@ def test_the_quickstart_learns_and_its_status_says_where_the_run_is(team):
     team.apply(*manifests)
     assert team.outcome(JOB) == "Complete"
     with team.tensorboard() as board:
-        assert board.steps_through(LAST_STEP, f"{JOB}/rank-0") == list(range(LAST_STEP + 1))
-        assert board.curve(f"{JOB}/rank-0", "accuracy")[-1][1] > 0.95
+        assert board.steps_through(LAST_STEP, f"{team.folder(JOB)}/rank-0") == list(range(LAST_STEP + 1))
+        assert board.curve(f"{team.folder(JOB)}/rank-0", "accuracy")[-1][1] > 0.95
     (run,) = wait_for(lambda: [run for run in team.status(RESOURCE).get("runs", ()) if "endedAt" in run])
-    assert (run["state"], run["location"]) == ("Complete", f"s3://{team.bucket}/{team.namespace}/{JOB}")
+    assert (run["state"], run["location"]) == ("Complete", f"s3://{team.bucket}/{team.namespace}/{team.folder(JOB)}")
 
 
 def test_the_job_succeeds_with_the_store_unreachable_and_the_loss_is_reported(team):
@@ -65,4 +65,4 @@ def test_jobs_succeed_with_the_operator_scaled_to_zero(team, changed_release):
     assert (team.outcome("before"), team.outcome("during")) == ("Complete", "Complete")
     assert not is_injected(team.pods("during")[0])
     with team.tensorboard() as board:
-        assert board.steps_through(99, "before/rank-0") == list(range(100))
+        assert board.steps_through(99, f"{team.folder('before')}/rank-0") == list(range(100))

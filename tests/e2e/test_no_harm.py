@@ -61,7 +61,7 @@ def test_a_job_that_counts_restarts_completes_with_all_its_data_while_its_agent_
     assert ended_run(team, "steady")["state"] == "Complete"
     last = int(statuses([pod], "trainer")[0]["state"]["terminated"]["message"])
     with team.tensorboard() as board:
-        assert board.steps_through(last, "steady/rank-0") == list(range(last + 1))
+        assert board.steps_through(last, f"{team.folder('steady')}/rank-0") == list(range(last + 1))
 
 
 def test_an_agent_that_can_never_run_fails_no_job_and_status_gives_the_cause(team):

@@ -28,8 +28,9 @@ def only_to(team, name, **destination):
     return resource
 
 
-def curve(steps):
-    return {("default", "loss"): pytest.approx({step: 1 / (step + 1) for step in range(steps)})}
+def curve(team, job, steps):
+    run_id = team.folder(job).partition("/")[2]
+    return {(run_id, "loss"): pytest.approx({step: 1 / (step + 1) for step in range(steps)})}
 
 
 def test_apply_provision_train_and_delete_with_each_policy(team):
@@ -47,8 +48,8 @@ def test_apply_provision_train_and_delete_with_each_policy(team):
         team.paused("long", "a")
         assert named(team.status("kept").get("runs", ()), "long").get("link", "") == ""
         fake.tensorboard.hold_creations = False
-        wait_for(lambda: fake.scalars("long") == curve(100), "the first points")
-        wait_for(lambda: fake.scalars("short") == curve(10), "the other run's points")
+        wait_for(lambda: fake.scalars("long") == curve(team, "long", 100), "the first points")
+        wait_for(lambda: fake.scalars("short") == curve(team, "short", 10), "the other run's points")
         link = run_when(team, "long", lambda run: run["link"], "kept")["link"]
         assert link.startswith(f"https://{REGION}.tensorboard.googleusercontent.com/experiment/")
         assert link.endswith("+experiments+long")
@@ -66,13 +67,13 @@ def test_apply_provision_train_and_delete_with_each_policy(team):
 
         assert ended_run(team, "long", "kept")["state"] == "Complete"
         assert ended_run(team, "short", "deleted")["state"] == "Complete"
-        assert (fake.scalars("long"), fake.scalars("short")) == (curve(6000), curve(10))
+        assert (fake.scalars("long"), fake.scalars("short")) == (curve(team, "long", 6000), curve(team, "short", 10))
 
         kept = team.status("kept")["vertex"]["tensorboard"].rpartition("/")[2]
         assert len(fake.instances()) == 2
         team.kubectl("delete", "rt", "kept", "deleted", "--timeout=120s")
         assert [instance.name.rpartition("/")[2] for instance in fake.instances()] == [kept]
-        assert fake.scalars("long") == curve(6000)
+        assert fake.scalars("long") == curve(team, "long", 6000)
 
 
 def test_structured_logs_and_checkpoint_records_reach_cloud_logging_as_the_trainers(team):

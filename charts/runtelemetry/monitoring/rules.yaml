@@ -8,6 +8,26 @@ groups:
         annotations:
           summary: The controller is not being scraped.
           description: Running jobs keep uploading, but status is stale and no Vertex instance is provisioned.
+      - alert: RunTelemetryWebhookDown
+        expr: absent(runtelemetry_admission_seconds_count)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of the webhook is being scraped.
+          description: New pods start with no agent, or in fail-closed namespaces are refused.
+      - alert: RunTelemetryPodsRefused
+        expr: sum by (policy) (runtelemetry_violations{refused="true"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Policy {{ $labels.policy }} refuses the pods of {{ $value }} workloads.
+          description: They wait for ever. `runtelemetry status {{ $labels.policy }} -A` lists them, with the remedies.
+      - alert: RunTelemetryPodsStuck
+        expr: sum by (run_namespace, state) (runtelemetry_pods{state=~"blocked|unschedulable"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods in {{ $labels.run_namespace }} are {{ $labels.state }}, and our containers may be why.
+          description: "`runtelemetry status` gives the cause."
       - alert: RunTelemetryWebhookErrors
         expr: sum by (hook) (increase(runtelemetry_admissions_total{outcome="error"}[10m])) > 0
         labels: {severity: warning}
@@ -89,3 +109,24 @@ groups:
         annotations:
           summary: Agents in {{ $labels.run_namespace }} are restarted again and again.
           description: Training goes on, but its data may not arrive. `runtelemetry status` gives the cause.
+
+  - name: runtelemetry-training
+    rules:
+      - alert: RunTelemetryRunStalled
+        expr: runtelemetry_run_health{health="Stalled"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Run {{ $labels.run }} in {{ $labels.run_namespace }} has stopped making steps.
+          description: "`runtelemetry status {{ $labels.run }} -n {{ $labels.run_namespace }}` has the evidence."
+      - alert: RunTelemetryRunNonFinite
+        expr: runtelemetry_run_health{health="NonFinite"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Run {{ $labels.run }} in {{ $labels.run_namespace }} is at NaN or infinity.
+          description: "`runtelemetry status {{ $labels.run }} -n {{ $labels.run_namespace }}` has the evidence."
+      - alert: RunTelemetryRunSlowed
+        expr: runtelemetry_run_health{health="Slowed"} > 0
+        labels: {severity: info}
+        annotations:
+          summary: Run {{ $labels.run }} in {{ $labels.run_namespace }} is slower than it was.
+          description: "`runtelemetry status {{ $labels.run }} -n {{ $labels.run_namespace }}` has the evidence."

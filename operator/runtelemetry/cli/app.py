@@ -12,6 +12,7 @@ from runtelemetry.cli.export.command import export
 from runtelemetry.cli.local.command import run, sync
 from runtelemetry.cli.logs.command import logs
 from runtelemetry.cli.open.command import open_run
+from runtelemetry.cli.runs.command import runs, usage
 from runtelemetry.cli.status.command import status
 
 app = typer.Typer(
@@ -41,8 +42,10 @@ app.command()(run)
 app.command()(sync)
 app.command()(explain)
 app.command()(check)
+app.command()(runs)
 app.command()(status)
 app.command()(logs)
+app.command()(usage)
 app.command("open")(open_run)
 app.command()(export)
 for command in (servers.webhook, servers.controller, servers.agent, servers.release_finalizers):

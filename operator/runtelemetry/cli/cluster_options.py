@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import StrEnum
 from typing import Annotated
 
+import msgspec
 import typer
 
 from runtelemetry.errors import LookupFailedError, ServiceError
@@ -15,6 +17,14 @@ AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Loo
 Endpoint = Annotated[
     str | None, typer.Option(help="The S3 store's address from here, where pods reach it by another.")
 ]
+
+
+class Output(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+OutputOption = Annotated[Output, typer.Option("--output", "-o", case_sensitive=False, help="JSON is for scripts.")]
 
 
 @contextmanager
@@ -33,3 +43,16 @@ def exiting_on_failure() -> Iterator[None]:
 def printable(text: str) -> str:
     """Without the control characters by which a pod could drive the reader's terminal."""
     return "".join(character if character.isprintable() else " " for character in text)
+
+
+def print_table(rows: list[list[str]]) -> None:
+    """As kubectl does: one line for each row however narrow the terminal, so that `awk` can read it."""
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("   ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def print_json(value: object, on_one_line: bool = False) -> None:
+    text = msgspec.json.encode(value)
+    print((text if on_one_line else msgspec.json.format(text)).decode(), flush=True)

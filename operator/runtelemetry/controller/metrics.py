@@ -132,10 +132,13 @@ class Metrics(Collector):
                     sinks[namespace, self._sinks[name]].append(sink)
         objects: collections.Counter[tuple[str, ...]] = collections.Counter()
         uninjected: collections.Counter[tuple[str, ...]] = collections.Counter()
+        violations: collections.Counter[tuple[str, ...]] = collections.Counter()
         for tracked in list(self._cluster.tracked.values()):
             if tracked.stored:
                 ready = (each.status for each in tracked.reported.conditions if each.type == "Ready")
                 objects[tracked.key.kind, next(ready, "Unknown")] += 1
+                for each in tracked.unlabelled.violations:
+                    violations[tracked.key.name, str(each.refused).lower()] += 1
                 uninjected[(tracked.key.kind,)] += tracked.reported.uninjected.count
         yield _gauge(
             "pods", "Injected pods. A pod can be in several states.", ("run_namespace", "state"), pods
@@ -144,6 +147,7 @@ class Metrics(Collector):
         yield _gauge(
             "uninjected_pods", "Pods that missed injection, by what covers them.", ("kind",), uninjected
         )
+        yield _gauge("violations", "Workloads that break a policy.", ("policy", "refused"), violations)
         paused: dict[tuple[str, ...], float] = {
             (self._namespaces[name], pause.reason): 1 for name, pause in self._cluster.pauses.items()
         }

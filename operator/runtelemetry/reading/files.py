@@ -18,6 +18,7 @@ from runtelemetry.agent.discovery.files import kind_of
 from runtelemetry.contract.record import DeliveryRecord
 from runtelemetry.contract.workload import RUN_ID
 from runtelemetry.errors import MissingError
+from runtelemetry.runs.lives import rank_order
 from runtelemetry.stores import Store, Stored
 from runtelemetry.stores.layout import OURS
 
@@ -118,22 +119,22 @@ class RunFiles:
         in_parallel(self._read_record, [pod for pod in pods if pod.record_key and not pod.record])
 
     def _read_record(self, pod: Pod) -> None:
-        try:
-            pod.record = msgspec.json.decode(self.store.get(pod.record_key), type=DeliveryRecord)
-        except (MissingError, msgspec.DecodeError):
-            pod.record_key = ""
+        pod.record = read_record(self.store, pod.record_key)
+        pod.record_key = pod.record_key if pod.record else ""
 
 
-def rank_order(rank: str) -> list[tuple[str, int]]:
-    """Numbers come before names, and "workers-2" before "workers-10"."""
-    return [(text, int(digits or -1)) for text, digits in re.findall(r"([^0-9]*)([0-9]{0,18})", rank)]
+def read_record(store: Store, key: str) -> DeliveryRecord | None:
+    try:
+        return msgspec.json.decode(store.get(key), type=DeliveryRecord)
+    except (MissingError, msgspec.DecodeError):
+        return None
 
 
-def in_parallel(function: Callable[[_Item], _Result], items: list[_Item]) -> list[_Result]:
+def in_parallel(function: Callable[[_Item], _Result], items: list[_Item], threads: int = THREADS) -> list[_Result]:
     """After an error or an interrupt, what has not begun is not done."""
     if len(items) < 2:
         return [function(item) for item in items]
-    pool = ThreadPoolExecutor(THREADS)
+    pool = ThreadPoolExecutor(threads)
     try:
         return list(pool.map(function, items))
     finally:

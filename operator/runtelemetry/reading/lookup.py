@@ -1,12 +1,25 @@
 """From what a user types to the runs that it means."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from runtelemetry.api.status import Summary
-from runtelemetry.errors import LookupFailedError
+from runtelemetry.errors import LookupFailedError, ServiceError
+from runtelemetry.reading import local_runs
+from runtelemetry.reading.bucket import Bucket
+from runtelemetry.reading.files import in_parallel
 from runtelemetry.stores import Store, open_store
+
+if TYPE_CHECKING:
+    from runtelemetry.reading.cluster import Cluster
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -20,26 +33,169 @@ class Where:
     endpoint: str | None = None  # The S3 store's address from here, where pods reach it by another.
 
 
-def find(names: Sequence[str], where: Where) -> list[Summary]:
-    """A name means its newest submission, a glob every run that it matches, and a URL all below it."""
-    now = datetime.now(UTC)
-    return [
-        Summary(
-            name=url.rstrip("/").rpartition("/")[2],
+class Lookup:
+    """The cluster is asked first, and a bucket for what the cluster has forgotten."""
+
+    def __init__(self, where: Where) -> None:
+        self._where = where
+        self.problems: list[str] = []  # Each names a place that could not be searched.
+
+    @cached_property
+    def cluster(self) -> "Cluster":
+        from runtelemetry.reading.cluster import Cluster  # A URL needs none, and the package is slow to load.
+
+        where = self._where
+        return Cluster(where.kubeconfig, where.context, where.namespace, where.all_namespaces)
+
+    def runs(self, text: str = "") -> list[Summary]:
+        """All that a URL, a glob, a run's name or a RunTelemetry's name means, oldest first."""
+        if url := as_url(text):
+            return _by_age(self._bucket(url).runs())
+        found = self._local(text)
+        try:
+            kept = [run for name, run in self._kept.items() if _means(text, run, name)]
+            is_resource = any(each.name == text for each in self.cluster.resources())
+            if not kept and text:
+                kept = [run for run in self._kept.values() if run.resource == text]
+                is_resource |= bool(kept)
+            found += [*kept, *self._forgotten(text, is_resource)]
+        except LookupFailedError as error:
+            if not found:
+                raise
+            if self._where.kubeconfig or self._where.context:
+                self.problems.append(str(error))
+        return _by_age({(run.key, run.location): run for run in reversed(found)}.values())
+
+    def chosen(self, text: str) -> list[Summary]:
+        """A name means its newest submission. A glob or a URL means all that it matches."""
+        if url := as_url(text):
+            runs = self.runs(text)
+            return [run for run in runs if run.location == url] or runs or [self._plain_folder(url)]
+        is_glob = not set(text).isdisjoint("*?[")
+        runs = [] if is_glob else self._local(text)
+        runs = runs or ([] if is_glob else [run for name, run in self._kept.items() if _means(text, run, name)])
+        if not (runs := _by_age(runs) or self.runs(text)):
+            causes = "".join(f"; {problem}" for problem in self.problems)
+            raise LookupFailedError(
+                f"no run {'matches' if is_glob else 'is named'} {text!r} in {self.cluster.scope} or its buckets"
+                f"{causes}. See `runtelemetry runs`, try -n or -A, or give the URL of its folder"
+            )
+        if not is_glob and len(namespaces := sorted({run.namespace for run in runs})) > 1:
+            raise LookupFailedError(f"that name is used in {', '.join(namespaces)}; choose one with -n")
+        return runs if is_glob else runs[-1:]
+
+    def in_full(self, run: Summary) -> Summary:
+        """A listing of a bucket reads only the records that matter most."""
+        if any(run is each for each in self.__dict__.get("_kept", {}).values()):
+            return run
+        found = self._bucket(run.location, run.endpoint, every_record=True).runs(wanted=lambda _: not run.workload)
+        return next((each for each in found if each.key == run.key), run)
+
+    @cached_property
+    def _kept(self) -> dict[str, Summary]:
+        return self.cluster.runs()
+
+    def _local(self, text: str) -> list[Summary]:
+        where = self._where
+        if where.context or where.kubeconfig:
+            return []
+        known = [each for each in local_runs.remembered() if _matches(each.name, text.removesuffix("/"))]
+        found = in_parallel(lambda each: self._search(each.location, each.endpoint), known)
+        runs = (run for each, runs in zip(known, found, strict=True) for run in runs if run.name == each.name)
+        return [run for run in runs if where.namespace in (None, run.namespace)]
+
+    def _forgotten(self, text: str, is_resource: bool) -> list[Summary]:
+        """A survey of all tenants must not call every store that they name with the reader's credentials."""
+        if self._where.all_namespaces:
+            return []
+        kept = self._kept.values()
+        shelves = {each.url: each.endpoint for each in self.cluster.shelves(text * is_resource)}
+        for run in kept:  # Its RunTelemetry may be gone, and its older neighbours still there.
+            if run.location.endswith(f"/{run.title}") and (not is_resource or run.resource == text):
+                shelves.setdefault(run.location.removesuffix(f"/{run.title}"), run.endpoint)
+        known, skip = {run.key for run in kept}, {run.location for run in kept if run.id and run.location.endswith(run.id)}
+        name = text.partition("/")[0] * (not is_resource)
+        found: list[Summary] = []
+        for url, endpoint in shelves.items():
+            # Most paths put the name first, and then the other folders need no look.
+            near = self._search(url, endpoint, skip, lambda folder: _matches(folder, name)) if name else []
+            is_there = near or any(each.startswith(f"{url}/{name}/") for each in skip)
+            found += near if is_there else self._search(url, endpoint, skip)
+        return [
+            run
+            for run in found
+            if run.namespace == self.cluster.namespace and run.key not in known
+            if (run.resource in ("", text) if is_resource else _means(text, run, ""))
+        ]
+
+    def _search(
+        self, url: str, endpoint: str, skip: Iterable[str] = (), wanted: Callable[[str], bool] = lambda _: True
+    ) -> list[Summary]:
+        try:
+            return self._bucket(url, endpoint).runs(set(skip), wanted)
+        except ServiceError as error:
+            if (problem := f"{url} was not searched: {error}") not in self.problems:
+                self.problems.append(problem)
+            return []
+
+    def _bucket(self, url: str, endpoint: str = "", every_record: bool = False) -> Bucket:
+        return Bucket(url, _endpoint(url, endpoint, self._where), every_record=every_record)
+
+    def _plain_folder(self, url: str) -> Summary:
+        """No record describes it, but it may hold event files all the same."""
+        if next(open_store(url, _endpoint(url, "", self._where)).list(), None) is None:
+            raise LookupFailedError(f"there is nothing at {url}; `runtelemetry runs` on a folder above lists its runs")
+        now = datetime.now(UTC)
+        return Summary(
+            name=url.rpartition("/")[2],
             namespace="",
             location=url,
             started_at=now,
             last_pod_created_at=now,
             state="Ended",
-            delivery="Complete",
+            delivery="Incomplete",
+            message="No delivery record describes this folder.",
         )
-        for url in names
-    ]
+
+
+def find(names: Sequence[str], where: Where) -> list[Summary]:
+    lookup = Lookup(where)
+    found = {(run.key, run.location): run for name in names for run in lookup.chosen(name)}
+    for problem in lookup.problems:
+        log.warning("%s", problem)
+    return list(found.values())
+
+
+def as_url(text: str) -> str:
+    """Empty for a name. A path must look like one, since a folder may have a run's name by chance."""
+    scheme, separator, rest = text.partition("://")
+    if separator:
+        return f"{scheme.lower()}://{rest.rstrip('/')}"
+    is_path = text in (".", "..") or text.startswith(("/", "./", "../", "~/"))
+    return f"file://{Path(text).expanduser().resolve()}" if is_path else ""
 
 
 def store_of(run: Summary, where: Where) -> Store:
     """The store whose top is the run's folder."""
     if not run.location:
         raise LookupFailedError(f"run {run.title} stores nothing in a bucket; that takes spec.storage")
-    # A request to GCS carries the reader's own token, so it never goes where a tenant says.
-    return open_store(run.location, (where.endpoint or run.endpoint) * run.location.startswith("s3://"))
+    if run.location.startswith("file://") and not Path(run.location.removeprefix("file://")).is_dir():
+        raise LookupFailedError(f"the run is in {run.location}, on the pods' volume; mount that here at the same path")
+    return open_store(run.location, _endpoint(run.location, run.endpoint, where))
+
+
+def _endpoint(url: str, stated: str, where: Where) -> str:
+    """A request to GCS carries the reader's own token, so it never goes where a tenant says."""
+    return (where.endpoint or stated) if url.startswith("s3://") else ""
+
+
+def _matches(name: str, glob: str) -> bool:
+    return not glob or name == glob or fnmatchcase(name, glob)
+
+
+def _means(text: str, run: Summary, object_name: str) -> bool:
+    return _matches(run.name, text) or (("/" in text) and _matches(run.title, text)) or object_name.partition("/")[2] == text
+
+
+def _by_age(runs: Iterable[Summary]) -> list[Summary]:
+    return sorted(runs, key=lambda run: (run.started_at, run.id, run.name))

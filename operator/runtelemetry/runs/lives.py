@@ -1,7 +1,9 @@
 """One life of one rank's trainer. A pod has several if its trainer is restarted in place."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from runtelemetry.contract.record import TrainerExit
@@ -67,8 +69,10 @@ def latest(lives: list[Life]) -> list[Life]:
     ]
 
 
-def rank_order(rank: str) -> tuple[bool, int, str]:
-    return not rank.isdecimal(), len(rank), rank
+@lru_cache(maxsize=16_384)
+def rank_order(rank: str) -> tuple[tuple[str, int], ...]:
+    """Numbers come before names, and "workers-2" before "workers-10"."""
+    return tuple((text, int(digits or -1)) for text, digits in re.findall(r"([^0-9]*)([0-9]{0,18})", rank))
 
 
 def _is_nameless(life: Life) -> bool:

@@ -20,6 +20,7 @@ from runtelemetry.templates import identity_fields, render, render_path
 OURS = "_runtelemetry"
 RECORD_NAME = "record.json"
 INDEX = f"{OURS}/index/"
+STAGING_FOLDERS = ("stage", "claims", "offsets")
 
 # A letter sorts after the timestamp in other tools' names, and a live reader follows only the last name.
 _EVENTS_NAME = "events.out.tfevents.runtelemetry."
@@ -131,10 +132,15 @@ class Staging:
         return f"{self.folder}/offsets/{digest(run_folder)}."
 
 
-def staging(storage: Storage, identity: Identity) -> Staging:
-    """In the deepest folder that all of a namespace's pods share: a policy may allow nothing above it."""
+def shared_folder(storage: Storage, identity: Identity) -> str:
+    """The deepest folder that all of a namespace's pods share."""
     shared = takewhile(lambda part: "{" not in part.replace("{namespace}", ""), storage.path.split("/"))
-    return Staging(join(render_path("/".join(shared), identity_fields(identity)), OURS))
+    return render_path("/".join(shared), identity_fields(identity))
+
+
+def staging(storage: Storage, identity: Identity) -> Staging:
+    """It is in the shared folder, since a policy may allow nothing above that."""
+    return Staging(join(shared_folder(storage, identity), OURS))
 
 
 def digest(key: str) -> str:

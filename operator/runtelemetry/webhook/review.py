@@ -42,6 +42,8 @@ Hook = Callable[[Request], Awaitable[Answer]]
 
 
 def serve(name: str, hook: Hook) -> Callable[[web.Request], Awaitable[web.Response]]:
+    SECONDS.labels(name)  # The series then shows that the webhook is there, before it has had a request.
+
     async def handle(http: web.Request) -> web.Response:
         try:
             request = msgspec.json.decode(await http.read(), type=_Review).request

@@ -59,10 +59,10 @@ def cli(*arguments):
 
 def test_status_names_the_first_failure_and_shows_its_last_lines(failed_run):
     text = cli("status", *failed_run.flags).stdout
-    assert "Job train  delivery: " in text
+    assert "Job train  Failed" in text
     assert "rank 1, pod train-1-a, exit code 1" in text
     assert "| [bold]rank 1[/] died" in text
-    assert "rank 0" not in text
+    assert "rank 0[/] died" not in text
     assert ["events", "ok", "4", "4.0", "kB", "-", "0", "s", "2"] in [
         line.split() for line in text.splitlines()
     ]
@@ -91,7 +91,7 @@ def test_mistakes_get_a_remedy(failed_run, cluster, monkeypatch):
         assert result.exit_code == 1
         return result.stderr
 
-    assert "RunTelemetries there: llama" in error("status", "lama", *failed_run.flags)
+    assert "no run is named 'lama'" in error("status", "lama", *failed_run.flags)
     assert "--context" in error("status", "--context", "absent", *failed_run.flags)
     assert "--kubeconfig" in error("status", "--kubeconfig", "/absent")
     assert "cannot reach the cluster" in error("status")

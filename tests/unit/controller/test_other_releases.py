@@ -8,7 +8,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 from rich.console import Console
 
-from runtelemetry.cli.status.reader import Report
+from runtelemetry.cli.status.pages import Page
 from runtelemetry.cli.status.view import as_text
 from runtelemetry.contract.checkin import CheckIn
 from runtelemetry.contract.record import Omission, SinkRecord
@@ -64,7 +64,7 @@ def test_an_unknown_sink_and_reason_reach_status_metrics_and_the_cli(world, regi
     world.restart()
     console = Console(width=200)
     with console.capture() as shown:
-        console.print(as_text([Report("RunTelemetry", "research", "llama", 1, world.status())], {}, ""))
+        console.print(as_text(Page([], {"run": world.summary()}), {}))
     assert f"Lost from {NEW_SINK}: 7 {NEW_REASON}" in shown.get()
 
 

@@ -105,6 +105,7 @@ class Agent:
             scanning, ledgers, [claiming.ledger, scanning.ledger], self._scan, self.lives, self._vitals
         )
         self._reporters = self._create_reporters()
+        self.reporting.stored_record = next((each.ledger for each in self._reporters if each.name == "record"), None)
         for worker in (self._scanner, *self._reporters):
             worker.wake()
 
@@ -286,9 +287,8 @@ class Agent:
         settings, clock, stop = self._settings, self._clock, self._stop_reporting
         jobs: dict[str, Job] = {}
         if settings.storage:
-            key = layout.record_key(settings.storage, settings.identity)
             jobs["record"] = StoredRecord(
-                self._store, key, clock, lambda: self.reporting.record(stop.draining)
+                settings, self._store, clock, lambda: self.reporting.record(stop.draining), lambda: self._final
             )
         if settings.controller:
             from runtelemetry.agent.process.check_in import CheckIns  # Only a pod needs an HTTP client.

@@ -28,6 +28,7 @@ STARTED_AT, REPORTED = "started-at", "reported"
 
 # What concerns the watched paths as a whole is reported once, by the first of these sinks that there is.
 _FILE_SINKS = ("artifacts", "vertex", "cloudLogging", "mlflow")
+_STORE_SINKS = ("events", "artifacts", "console")
 
 
 class Reporting:
@@ -43,6 +44,7 @@ class Reporting:
         """The `shared` ledgers count files that have not reached any sink."""
         self._context, self._shared, self._scan = context, shared, scan
         self._sinks, self._lives, self._vitals = sinks, lives, vitals
+        self.stored_record: Ledger | None = None  # It tells how the writing of the record itself goes.
         self._reporter = next((name for name in _FILE_SINKS if name in sinks), None)
         self._reported = context.state.table(REPORTED, SinkRecord)
         self._at_start = self._totals()
@@ -62,6 +64,7 @@ class Reporting:
                 for each in shared
             ]
             sinks[self._reporter] = arithmetic.add([sinks[self._reporter], *parts, self._scan.left_out])
+        self._warn_early(sinks, final)
         of_files = (sink for name, sink in sinks.items() if name not in ("console", "mlflow"))
         sent = any(sink.sent_items or sink.sent_bytes for sink in of_files)
         expected = self._reporter and not (settings.vertex and settings.vertex.source)
@@ -114,6 +117,13 @@ class Reporting:
         for name, totals in self._totals().items():
             self._reported.put(name, totals)
         self._context.state.save()
+
+    def _warn_early(self, sinks: dict[str, SinkRecord], final: bool) -> None:
+        """A store that refuses the first record will refuse the events too, so say it before there are any."""
+        own = self.stored_record.totals if self.stored_record else SinkRecord()
+        is_untried = "events" in sinks and all(sinks[name].state == "waiting" for name in _STORE_SINKS if name in sinks)
+        if own.state == "failing" and is_untried and not final:
+            sinks["events"] = replace(sinks["events"], state="failing", last_error=own.last_error)
 
     def _totals(self) -> dict[str, SinkRecord]:
         shared = [ledger.totals for ledger in self._shared]

@@ -28,7 +28,7 @@ def run(
     from runtelemetry.cli.local import settings as local_settings
 
     try:
-        settings = local_settings.for_run(resource_file, name, folder)
+        settings = local_settings.for_run(resource_file, name, folder, command)
     except local_settings.UsageError as error:
         _refuse(error)
     session.run(settings, command, resource_file)

@@ -27,6 +27,7 @@ from runtelemetry.cli.local.trainer import Trainer
 from runtelemetry.contract import names
 from runtelemetry.contract.record import DeliveryRecord, TrainerExit
 from runtelemetry.contract.settings import Settings
+from runtelemetry.reading import local_runs
 from runtelemetry.relay import launch
 from runtelemetry.relay.parent import fill_closed_streams
 
@@ -38,6 +39,7 @@ _ENDING = {signal.SIGTERM, signal.SIGINT}
 class _Session:
     def __init__(self, settings: Settings) -> None:
         self.settings = _with_own_state(settings)
+        local_runs.remember(self.settings)
         self.agent = Agent(self.settings)
 
     def finish(self) -> DeliveryRecord:

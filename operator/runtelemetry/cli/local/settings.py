@@ -4,16 +4,20 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from runtelemetry import templates
 from runtelemetry.api import manifests
 from runtelemetry.api.resource import RunTelemetry
+from runtelemetry.contract.names import NAME_LABEL
 from runtelemetry.contract.settings import Identity, Settings
+from runtelemetry.contract.workload import described
 from runtelemetry.policy import destinations
 from runtelemetry.policy.settings import to_settings
+from runtelemetry.reading.local_runs import state_home
 from runtelemetry.stores.layout import digest
 
 # Rank and world size, from the first launcher that has set them.
@@ -31,15 +35,18 @@ class UsageError(Exception):
     """Names the mistake and its remedy."""
 
 
-def for_run(resource_file: Path, name: str, folder: Path | None) -> Settings:
+def for_run(resource_file: Path, name: str, folder: Path | None, command: Sequence[str] = ()) -> Settings:
     resource = _read(resource_file)
-    paths = [Path(path) for path in resource.spec.paths or ()]
-    if chosen := folder or os.environ.get("RUNTELEMETRY_DIR"):
-        paths[:1] = [Path(chosen)]
-    if not paths:
+    chosen = folder or os.environ.get("RUNTELEMETRY_DIR")
+    stated = resource.spec.paths or ()
+    if not chosen and (not stated or "run_name" in templates.placeholders(stated[0])):
         name = name or f"{resource.metadata.name}-{_launch_id(os.environ)}"
-        paths = [Path("telemetry", name.replace("/", "-"))]
-    return _settings(resource, name, paths)
+    name = name or f"{resource.metadata.name}-{Path(chosen or stated[0]).resolve().name}"
+    identity = Identity(resource.metadata.namespace or "default", name)
+    paths = [Path(path) for path in templates.watched_paths(stated, identity)]
+    if chosen:
+        paths[:1] = [Path(chosen)]
+    return _settings(resource, name, paths or [Path("telemetry", name.replace("/", "-"))], command)
 
 
 def for_sync(resource_file: Path, name: str, folder: Path) -> Settings:
@@ -71,7 +78,7 @@ def _read(resource_file: Path) -> RunTelemetry:
         raise UsageError(str(error)) from None
 
 
-def _settings(resource: RunTelemetry, name: str, folders: list[Path]) -> Settings:
+def _settings(resource: RunTelemetry, name: str, folders: list[Path], command: Sequence[str] = ()) -> Settings:
     paths = tuple(dict.fromkeys(str(folder.resolve()) for folder in folders))
     rank, world_size = rank_and_world_size(os.environ)
     namespace = resource.metadata.namespace or "default"
@@ -80,14 +87,15 @@ def _settings(resource: RunTelemetry, name: str, folders: list[Path]) -> Setting
     # The same for each command on this run and folder, which therefore act as one pod that restarts.
     uid = digest(repr((host, paths[0], namespace, run_name, rank)))
     attempt = sum(_number(os.environ, variable) for variable in _ATTEMPTS)
-    identity = Identity(namespace, run_name, rank, world_size, attempt, "Process", f"on-{host}", uid)
+    identity = Identity(namespace, run_name, rank, world_size, attempt, "Process", f"on-{host}", uid, node=host)
     settings = to_settings(resource.spec, identity)
-    state = _state_home() / digest(repr((uid, _destinations(settings))))
+    state = state_home() / digest(repr((uid, _destinations(settings))))
     return replace(
         settings,
         paths=paths,
         shared_paths=paths if world_size > 1 else (),
         resource=resource.metadata.name,
+        workload=replace(described((), command, {NAME_LABEL: resource.metadata.name}, os.environ), kind="Process"),
         grace_seconds=float("inf"),  # the last flush goes on for as long as it makes progress
         state_dir=str(state),
         console_dir=str(state / "relay"),
@@ -113,10 +121,6 @@ def _launch_id(environment: Mapping[str, str]) -> str:
     if rank_and_world_size(environment)[1] > 1:
         return environment.get("TORCHELASTIC_RUN_ID", "run")
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-
-
-def _state_home() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "runtelemetry")
 
 
 def _number(environment: Mapping[str, str], variable: str) -> int:

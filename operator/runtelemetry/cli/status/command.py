@@ -1,73 +1,58 @@
 """`runtelemetry status`."""
 
-import json
 import time
 from contextlib import suppress
-from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from runtelemetry.cli.cluster_options import (
-    AllNamespaces,
-    Context,
-    Endpoint,
-    Kubeconfig,
-    Namespace,
-    exiting_on_failure,
-)
-from runtelemetry.errors import LookupFailedError
+from runtelemetry.cli import cluster_options as options
+from runtelemetry.cli.cluster_options import Output
+from runtelemetry.errors import LookupFailedError, ServiceError
 
 _WATCH_SECONDS = 2
 
 
-class Output(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-
-
 def status(
     name: Annotated[
-        str | None, typer.Argument(help="A RunTelemetry, a run or a policy. Default: all.")
+        str | None, typer.Argument(help="A RunTelemetry, a run or its URL, or a policy. Default: all.")
     ] = None,
-    namespace: Namespace = None,
-    all_namespaces: AllNamespaces = False,
+    namespace: options.Namespace = None,
+    all_namespaces: options.AllNamespaces = False,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Print again at every change.")] = False,
-    output: Annotated[Output, typer.Option("--output", "-o", help="JSON is for scripts.")] = Output.TEXT,
-    endpoint: Endpoint = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
+    output: options.OutputOption = Output.TEXT,
+    endpoint: options.Endpoint = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
 ) -> None:
-    """Show where each run is, what has arrived, what was lost, and what to do next."""
+    """Show how a run is doing or why it failed, what has arrived, what was lost, and what to do next."""
     from rich.console import Console
 
-    from runtelemetry.cli.status.archives import Archives
-    from runtelemetry.cli.status.reader import Reader
-    from runtelemetry.cli.status.view import as_json, as_text
+    from runtelemetry.cli.status import pages, view
+    from runtelemetry.reading.lookup import Where
 
+    where = Where(namespace, all_namespaces, context, kubeconfig, endpoint)
     console = Console(highlight=False)
-    archives = Archives(endpoint)
     shown = None
-    with exiting_on_failure(), suppress(KeyboardInterrupt):
-        reader = Reader(kubeconfig, context, namespace, all_namespaces)
+    with options.exiting_on_failure(), suppress(KeyboardInterrupt):
         while True:
             try:
-                reports = reader.read(name)
-            except LookupFailedError as error:
+                page = pages.read(name, where)
+            except (LookupFailedError, ServiceError) as error:
                 if shown is None:
                     raise
-                typer.echo(f"warning: {error}", err=True)
-                reports = shown
-            # A survey of all tenants must not call every store that they name with the reader's credentials.
-            if reports != shown and (name or not all_namespaces):
-                archives.read(reports)
-            if reports != shown and output is Output.JSON:
-                print(json.dumps(as_json(reports, archives.tails), indent=None if watch else 2), flush=True)
-            elif reports != shown:
-                if watch:
-                    console.clear()
-                console.print(as_text(reports, archives.tails, reader.scope))
+                typer.echo(f"warning: {options.printable(str(error))}", err=True)
+                page = shown
+            if page != shown:
+                # A survey of all tenants must not call every store that they name with the reader's credentials.
+                tails = pages.tails(page, where) if name or not all_namespaces else {}
+                if output is Output.JSON:
+                    options.print_json(view.as_json(page, tails), on_one_line=watch)
+                else:
+                    if watch:
+                        console.clear()
+                    console.print(view.as_text(page, tails))
             if not watch:
                 return
-            shown = reports
+            shown = page
             time.sleep(_WATCH_SECONDS)

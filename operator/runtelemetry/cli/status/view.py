@@ -1,7 +1,7 @@
-"""Statuses as text and as JSON. Whatever came from the cluster goes in as Text, never as markup."""
+"""Statuses as text and as JSON."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Group, RenderableType
 from rich.filesize import decimal
@@ -9,103 +9,97 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from runtelemetry.api.status import Failure, Loss, PodCounts, RunStatus
-from runtelemetry.cli.status.archives import Tail
-from runtelemetry.cli.status.reader import Report
+from runtelemetry.api.status import Loss, PodCounts, PolicyStatus, RunKey, Summary
+from runtelemetry.cli.status import training_view
+from runtelemetry.cli.status.pages import Page, Tail
+from runtelemetry.cli.status.text import labelled, plain
 from runtelemetry.contract.reasons import Reason
 
-Tails = Mapping[str, Tail]
+if TYPE_CHECKING:
+    from runtelemetry.reading.cluster import Report
 
+Tails = Mapping[RunKey, Tail]
 _COLOURS = {
-    **dict.fromkeys(("True", "Running", "Complete", "ok"), "green"),
-    **dict.fromkeys(("False", "Degraded", "Incomplete", "failing"), "red"),
+    **dict.fromkeys(("True", "Running", "Complete", "ok", "Succeeded", "Healthy"), "green"),
+    **dict.fromkeys(("False", "Degraded", "Incomplete", "failing", "Failed", "Stalled", "NonFinite"), "red"),
 }
 _READINESS = {"True": "Ready", "False": "Not ready", "Unknown": "Not ready yet"}
 
 
-def printable(text: str) -> str:
-    """Without the control characters by which a pod could drive the reader's terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)
+def as_json(page: Page, tails: Tails) -> list[dict[str, Any]]:
+    """Whatever was named, `status.runs` has an entry for each of its runs."""
+
+    def entry(run: Summary) -> dict[str, Any]:
+        found = run.as_run_status().as_json()
+        if tail := tails.get(run.key):
+            found["firstFailure"].update(lastLines=tail.lines, lastLinesProblem=tail.problem)
+        return found
+
+    items = [
+        (each.kind, each.namespace, each.name, each.status.as_json(), [page.runs[run.key] for run in each.status.runs])
+        for each in page.reports
+    ] or [("TrainingRun", run.namespace, run.name, run.as_json(), [run]) for run in page.runs.values()]
+    return [
+        {"kind": kind, "namespace": namespace, "name": name, "status": status | {"runs": list(map(entry, runs))}}
+        for kind, namespace, name, status, runs in items
+    ]
 
 
-def as_json(reports: list[Report], tails: Tails) -> list[dict[str, Any]]:
-    found = []
-    for report in reports:
-        status = report.status.as_json()
-        for failure in (run.get("firstFailure", {}) for run in status["runs"]):
-            if tail := tails.get(failure.get("consoleArchive", "")):
-                failure.update(lastLines=tail.lines, lastLinesProblem=tail.problem)
-        found.append(
-            {"kind": report.kind, "namespace": report.namespace, "name": report.name, "status": status}
-        )
-    return found
-
-
-def as_text(reports: list[Report], tails: Tails, scope: str) -> RenderableType:
-    if not reports:
-        return _text(f"No RunTelemetry and no run in {scope}. Try -n or -A.")
-    parts = [part for report in reports for part in ("", *_report(report, tails))]
-    return Group(*parts[1:])
-
-
-def _text(text: str, style: str = "") -> Text:
-    return Text(printable(text), style, overflow="fold")
+def as_text(page: Page, tails: Tails) -> RenderableType:
+    parts: list[RenderableType] = [part for report in page.reports for part in ("", *_report(report, page, tails))]
+    for run in () if page.reports else page.runs.values():
+        parts += ["", _heading(run, with_namespace=False), *(_indented(part, 1) for part in _run(run, tails, in_full=True))]
+    return Group(*parts[1:]) if parts else plain(f"No RunTelemetry in {page.scope}. Try -n, -A or `runtelemetry runs`.")
 
 
 def _indented(part: RenderableType, depth: int) -> Padding:
     return Padding(part, (0, 0, 0, 2 * depth), expand=False)
 
 
-def _line(label: str, text: str, style: str = "dim") -> Text:
-    return Text.assemble(_text(f"{label}: ", style), _text(text), overflow="fold")
-
-
-def _report(report: Report, tails: Tails) -> Iterator[RenderableType]:
+def _report(report: "Report", page: Page, tails: Tails) -> Iterator[RenderableType]:
     status = report.status
     ready = next((each.status for each in status.conditions if each.type == "Ready"), "Unknown")
     name = "/".join(filter(None, (report.namespace, report.name)))
-    readiness = _text(_READINESS[ready], _COLOURS.get(ready, "yellow"))
-    yield Text("  ").join([_text(f"{report.kind} {name}", "bold"), readiness])
+    readiness = plain(_READINESS[ready], _COLOURS.get(ready, "yellow"))
+    yield Text("  ").join([plain(f"{report.kind} {name}", "bold"), readiness])
     yield from (_indented(line, 1) for line in _remarks(report))
-    for run in status.runs:
+    for run in (page.runs[each.key] for each in status.runs):
         yield ""
-        yield _indented(_heading(run, report), 1)
-        yield from (_indented(part, 2) for part in _run(run, tails))
+        yield _indented(_heading(run, with_namespace=not report.namespace), 1)
+        yield from (_indented(part, 2) for part in _run(run, tails, in_full=False))
     if status.omitted_runs:
-        yield _indented(_text(f"and {status.omitted_runs:,} more runs, for which status has no room"), 1)
+        yield _indented(plain(f"and {status.omitted_runs:,} more runs, which `runtelemetry runs` lists"), 1)
 
 
-def _remarks(report: Report) -> Iterator[Text]:
+def _remarks(report: "Report") -> Iterator[Text]:
     status = report.status
     if status.observed_generation < report.generation:
-        yield _line(
+        yield labelled(
             "Next", "The controller has not seen this spec. If that lasts, see whether it runs.", "yellow"
         )
     for each in status.conditions:
         if each.type == "Ready" and (each.status != "True" or not status.runs):
-            yield _line("Next" if each.status == "True" else each.reason, each.message, "yellow")
+            yield labelled("Next" if each.status == "True" else each.reason, each.message, "yellow")
         elif each.status == "False" and (
-            each.type == "Injected" or (each.type == "VertexReady" and not report.namespace)
+            each.type in ("Injected", "Consistent") or (each.type == "VertexReady" and not report.namespace)
         ):
-            yield _line(each.reason, each.message, "yellow")
+            yield labelled(each.reason, each.message, "yellow")
     if status.uninjected.pods:
-        yield _line("Uninjected", ", ".join(status.uninjected.pods), "yellow")
+        yield labelled("Uninjected", ", ".join(status.uninjected.pods), "yellow")
     for notice in status.notices:
         reach = f" (pods: {notice.pods:,}, such as {notice.example})" if notice.pods else ""
-        yield _line(notice.reason, notice.message + reach, "yellow")
+        yield labelled(notice.reason, notice.message + reach, "yellow")
+    for violation in status.violations if isinstance(status, PolicyStatus) else ():
+        verdict = "Refused" if violation.refused else "Enforce would refuse"
+        yield labelled(f"{verdict} {violation.workload}", violation.message, "red" if violation.refused else "yellow")
     if added := status.uncounted_requests:
-        yield _line("Added to requests, and not counted by Kueue", f"{added.cpu} CPU, {added.memory}")
+        yield labelled("Added to requests, and not counted by Kueue", f"{added.cpu} CPU, {added.memory}")
 
 
-def _heading(run: RunStatus, report: Report) -> Text:
-    name = run.name if report.namespace else f"{run.namespace}/{run.name}"
-    state = _text(run.state, _COLOURS.get(run.state, "yellow"))
-    parts = [_text(f"{run.kind} {name}", "bold"), state, _text(f"pods: {_pods(run.pods)}")]
-    if run.first_failure:
-        # The state is that of delivery, and "Complete" alone would read as the job's success.
-        parts[1] = Text.assemble("delivery: ", state)
-        parts.append(_text(f"failed trainers: {run.pods.failed:,}", "red"))
-    return Text("  ").join(parts)
+def _heading(run: Summary, with_namespace: bool) -> Text:
+    name = f"{run.namespace}/{run.title}" if with_namespace else run.title
+    states = (plain(state, _COLOURS.get(state, "yellow")) for state in (run.state, run.health) if state)
+    return Text("  ").join([plain(f"{run.kind} {name}", "bold"), *states])
 
 
 def _pods(pods: PodCounts) -> str:
@@ -113,27 +107,32 @@ def _pods(pods: PodCounts) -> str:
     return ", ".join(f"{count:,} {state}" for state, count in counts if count)
 
 
-def _run(run: RunStatus, tails: Tails) -> Iterator[RenderableType]:
-    yield from (_text(link, "cyan") for link in (run.location, run.link) if link)
+def _run(run: Summary, tails: Tails, in_full: bool) -> Iterator[RenderableType]:
+    yield from (plain(link, "cyan") for link in (run.location, run.link) if link)
+    yield from training_view.vital_signs(run)
+    if run.failure:
+        yield from training_view.failure(run, run.failure, tails.get(run.key))
+    if in_full:
+        yield from training_view.details(run)
+    delivery = plain(run.delivery, _COLOURS.get(run.delivery, "yellow"))
+    yield Text.assemble(("Delivery: ", "dim"), delivery, plain(f"  pods: {_pods(run.pods)}" * bool(run.pods.total)))
     if run.sinks:
         yield _sinks(run)
     for sink in run.sinks:
-        yield from (_line(f"Lost from {sink.name}", _loss(loss), "red") for loss in sink.dropped)
+        yield from (labelled(f"Lost from {sink.name}", _loss(loss), "red") for loss in sink.dropped)
         # On a shared volume each pod leaves its siblings' files alone. That matters only if one fell short.
         skipped = (
             loss for loss in sink.skipped if loss.reason != Reason.LEFT_TO_ANOTHER_POD or run.pods.incomplete
         )
-        yield from (_line(f"Left out of {sink.name}", _loss(loss)) for loss in skipped)
-    yield from (_line("Note", note) for note in (*run.notes, *(n for sink in run.sinks for n in sink.notes)))
+        yield from (labelled(f"Left out of {sink.name}", _loss(loss)) for loss in skipped)
+    yield from (labelled("Note", note) for note in (*run.notes, *(n for sink in run.sinks for n in sink.notes)))
     if run.console == "Hints":
-        yield _line("Note", "console settings are only hints to tqdm; ConsoleNotLimited says why", "yellow")
-    if run.first_failure:
-        yield from _failure(run.first_failure, tails)
+        yield labelled("Note", "console settings are only hints to tqdm; ConsoleNotLimited says why", "yellow")
     if run.message:
-        yield _line("Next", run.message, "yellow")
+        yield labelled("Next", run.message, "yellow")
 
 
-def _sinks(run: RunStatus) -> Table:
+def _sinks(run: Summary) -> Table:
     table = Table("SINK", "STATE", box=None, pad_edge=False, header_style="dim")
     for heading in ("LAST STEP", "SENT", "PENDING", "LAG", "LOST"):
         table.add_column(heading, justify="right")
@@ -141,13 +140,13 @@ def _sinks(run: RunStatus) -> Table:
         lost = sum(loss.count for loss in sink.dropped)
         unused = sink.state == "waiting" and run.ended_at and not (sink.dropped or run.pods.vanished)
         table.add_row(
-            _text(sink.name),
-            _text("unused", "dim") if unused else _text(sink.state, _COLOURS.get(sink.state, "yellow")),
+            plain(sink.name),
+            plain("unused", "dim") if unused else plain(sink.state, _COLOURS.get(sink.state, "yellow")),
             "-" if sink.last_step is None else f"{sink.last_step:,}",
             decimal(sink.sent_bytes),
             decimal(sink.pending_bytes) if sink.pending_bytes else "-",
             f"{sink.lag_seconds:,} s",
-            _text(f"{lost:,}", "red" if sink.dropped else ""),
+            plain(f"{lost:,}", "red" if sink.dropped else ""),
         )
     return table
 
@@ -158,22 +157,3 @@ def _loss(loss: Loss) -> str:
     return f"{loss.count:,} {loss.reason}{size}{examples}"
 
 
-def _failure(failure: Failure, tails: Tails) -> Iterator[RenderableType]:
-    cause = f" ({failure.reason})" if failure.reason not in ("", "Error") else ""
-    when = f"{failure.at:%Y-%m-%d %H:%M:%S} UTC"
-    yield _line(
-        "Failed first",
-        f"rank {failure.rank}, pod {failure.pod}, exit code {failure.exit_code}{cause}, {when}",
-        "red",
-    )
-    tail = tails.get(failure.console_archive)
-    if not failure.console_archive:
-        yield _line(
-            "Last lines", "not archived; that takes spec.storage, spec.console and a container command"
-        )
-    elif tail is None:
-        yield _line("Last lines", "name this run to have them shown")
-    elif tail.problem:
-        yield _line("Last lines", tail.problem)
-    else:
-        yield from (Text.assemble(("| ", "dim"), _text(line), overflow="fold") for line in tail.lines)

@@ -32,8 +32,8 @@ class Trainer:
         """`whole` describes the pod from its creation to its end."""
         exits, found = self._all_exits(record), []
         is_running = self.running_since is not None and exits and self.running_since > exits[-1].at - 1
-        forgotten = max(0, min(record.earlier_lives - len(record.earlier_exits), 10**6)) if record else 0
-        life = whole._replace(forgotten=forgotten, vitals=None)
+        ended_lives = min(record.earlier_lives, 10**6) + bool(record.trainer_exit) if record else 0
+        life = whole._replace(forgotten=max(0, ended_lives - len(exits)), vitals=None)
         for end in exits:
             is_last = end is exits[-1] and not is_running
             stop = self.stop if is_last and self.stop and self._was_stopped(end, self.stop) else None
