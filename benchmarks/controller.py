@@ -81,7 +81,12 @@ async def populate(api, resources, pods_each, others, ca_pem):
         await api.create(f"/api/v1/namespaces/{namespaces[number % len(namespaces)]}/pods", pod)
 
     await in_parallel(map(other, range(others)))
-    return await in_parallel(injected(each, run, rank) for each in manifests for run in range(RUNS_PER_RESOURCE) for rank in range(pods_each))
+    return await in_parallel(
+        injected(each, run, rank)
+        for each in manifests
+        for run in range(RUNS_PER_RESOURCE)
+        for rank in range(pods_each)
+    )
 
 
 async def agent(session, controller, token, phase, outcomes):
@@ -175,10 +180,11 @@ async def measure(controller, resources, pods_each, others):
             start_cpu = child.cpu_seconds()
             cold, cores, writes, age, outcomes = await load(api, controller, child, tokens)
             peak = child.stop().peak_mib
-    size = f"Controller, {len(tokens):,} pods checking in, {resources * RUNS_PER_RESOURCE:,} runs, {others:,} other pods"
+    runs = resources * RUNS_PER_RESOURCE
+    size = f"Controller, {len(tokens):,} pods checking in, {runs:,} runs, {others:,} other pods"
     waits = [1000 * (end - began) for began, end in outcomes if end]
     failed = 100 * (1 - len(waits) / len(outcomes))
-    each = writes / (resources * RUNS_PER_RESOURCE)
+    each = writes / runs
     return [
         Row(f"{size}: CPU", cores, "cores", target="under 0.5, keeping up", met=cores < 0.5 and failed < 1),
         Row(

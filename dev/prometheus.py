@@ -41,7 +41,11 @@ def running_prometheus(targets: list[str]) -> Iterator[Prometheus]:
     }
     with tempfile.TemporaryDirectory(prefix="prometheus-") as folder:
         Path(folder, "prometheus.yml").write_text(json.dumps(configuration))
-        command = [tool("prometheus"), f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/data"]
+        command = [
+            tool("prometheus"),
+            f"--config.file={folder}/prometheus.yml",
+            f"--storage.tsdb.path={folder}/data",
+        ]
         command.append(f"--web.listen-address=127.0.0.1:{server.port}")
         with background(command, Path(folder, "prometheus.log"), server.rules):
             yield server

@@ -121,7 +121,9 @@ class Team:
 
     def describe(self) -> str:
         """What to read after a failure."""
-        parts = [self.kubectl("get", "pods,jobs,runtelemetries,trainingruns,events", "--output=wide", check=False)]
+        parts = [
+            self.kubectl("get", "pods,jobs,runtelemetries,trainingruns,events", "--output=wide", check=False)
+        ]
         for pod in self.pods()[:8]:
             options = ("--all-containers", "--prefix", "--tail=40", "--ignore-errors")
             parts.append(self.kubectl("logs", pod["metadata"]["name"], *options, check=False))

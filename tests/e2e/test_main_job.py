@@ -39,7 +39,10 @@ def test_the_quickstart_learns_and_its_status_says_where_the_run_is(team):
         assert board.steps_through(LAST_STEP, f"{team.folder(JOB)}/rank-0") == list(range(LAST_STEP + 1))
         assert board.curve(f"{team.folder(JOB)}/rank-0", "accuracy")[-1][1] > 0.95
     (run,) = wait_for(lambda: [run for run in team.status(RESOURCE).get("runs", ()) if "endedAt" in run])
-    assert (run["state"], run["location"]) == ("Complete", f"s3://{team.bucket}/{team.namespace}/{team.folder(JOB)}")
+    assert (run["state"], run["location"]) == (
+        "Complete",
+        f"s3://{team.bucket}/{team.namespace}/{team.folder(JOB)}",
+    )
 
 
 def test_the_job_succeeds_with_the_store_unreachable_and_the_loss_is_reported(team):

@@ -10,13 +10,19 @@ from tests.e2e.support import PAUSE, cli, event_reasons, shell, training_run
 TRAIN = 'for step in 1 2 3; do echo "step=$step loss=$1.$((4 - step))"; done'
 # Each rank stands in for one of torchrun's nodes. A file on a shared volume tells it of its peer's fate.
 AFTER_THE_PEER = "until [ -e /disk/$2 ]; do sleep 0.1; done; sleep 1"
-CLOSED = "echo 'RuntimeError: [gloo/transport/tcp/pair.cc:553] Connection closed by peer [10.9.9.9]:1'; exit 1"
-TIMED_OUT = "echo 'RuntimeError: [gloo/unbound_buffer.cc:78] Timed out waiting 5000ms for recv operation to complete'; exit 1"
+CLOSED = (
+    "echo 'RuntimeError: [gloo/transport/tcp/pair.cc:553] Connection closed by peer [10.9.9.9]:1'; exit 1"
+)
+TIMED_OUT = "echo 'RuntimeError: Timed out waiting 5000ms for recv operation to complete'; exit 1"
 TRACEBACK = "printf 'Traceback (most recent call last):\\n  File \"train.py\", line 1\\n%s\\n'"
 FAILURES = {
     "raises": (f"{TRACEBACK} 'ValueError: bad batch'; exit 1", CLOSED, "Exception"),
     "killed": ("kill -9 $$", CLOSED, "Killed"),
-    "loader": (f"{TRACEBACK} 'RuntimeError: DataLoader worker (pid 7) is killed by signal: Killed.'; exit 1", CLOSED, "DataLoader"),
+    "loader": (
+        f"{TRACEBACK} 'RuntimeError: DataLoader worker (pid 7) is killed by signal: Killed.'; exit 1",
+        CLOSED,
+        "DataLoader",
+    ),
     "hangs": ("exec sleep 600", TIMED_OUT, "Hang"),
 }
 
@@ -87,7 +93,11 @@ def test_a_stopped_job_blames_no_rank_and_an_exit_is_known_without_a_relay(team)
     run = training_run(team, "plain")
     assert (run["state"], run["failure"]["exitCode"]) == ("Failed", 3)
     stored = json.loads(cli(team, "runs", f"s3://{team.bucket}", "-o", "json"))
-    assert {run["name"]: run["state"] for run in stored} == {"plain": "Failed", "deleted": "Stopped", "evicted": "Stopped"}
+    assert {run["name"]: run["state"] for run in stored} == {
+        "plain": "Failed",
+        "deleted": "Stopped",
+        "evicted": "Stopped",
+    }
 
 
 def test_illness_and_a_mistyped_bucket_show_in_status_events_and_prometheus(team, release):
@@ -97,29 +107,53 @@ def test_illness_and_a_mistyped_bucket_show_in_status_events_and_prometheus(team
         team.resource("impatient", console={}, health={"stallAfter": "3s"}),
         team.resource("mistyped", storage={"url": "s3://no-such-bucket"}),
         team.job("diverges", container=shell(diverges, "1")),
-        team.job("hangs", resource="impatient", container=shell(f"sleep 2; {TRAIN}; while echo waiting; do sleep 1; done", "1")),
+        team.job(
+            "hangs",
+            resource="impatient",
+            container=shell(f"sleep 2; {TRAIN}; while echo waiting; do sleep 1; done", "1"),
+        ),
         team.job("nowhere", resource="mistyped", container=shell(PAUSE)),
     )
     operator = json.loads(release.kubectl("get", "pods", "--output=json").stdout)["items"]
     targets = [f"{pod['status']['podIP']}:8080" for pod in operator if pod["status"]["phase"] == "Running"]
     with running_prometheus(targets) as prometheus:
-        assert training_run(team, "diverges", lambda run: run.get("health") == "NonFinite")["metrics"] == {"loss": "NaN"}
+        assert training_run(team, "diverges", lambda run: run.get("health") == "NonFinite")["metrics"] == {
+            "loss": "NaN"
+        }
         assert training_run(team, "hangs", lambda run: run.get("health") == "Stalled")["step"] == 3
-        assert "no-such-bucket" in training_run(team, "nowhere", lambda run: run["delivery"] == "Degraded")["message"]
-        wait_for(lambda: {"RunNonFinite", "RunStalled", "RunDegraded"} <= event_reasons(team, "TrainingRun"), "the Events")
+        assert (
+            "no-such-bucket"
+            in training_run(team, "nowhere", lambda run: run["delivery"] == "Degraded")["message"]
+        )
+        wait_for(
+            lambda: {"RunNonFinite", "RunStalled", "RunDegraded"} <= event_reasons(team, "TrainingRun"),
+            "the Events",
+        )
 
         def firing():
             alerts = prometheus.query(f'ALERTS{{alertstate="firing", run_namespace="{team.namespace}"}}')
             return {(each["metric"]["alertname"], each["metric"].get("run")) for each in alerts}
 
-        wait_for(lambda: firing() == {("RunTelemetryRunNonFinite", "diverges"), ("RunTelemetryRunStalled", "hangs")}, "the alerts")
+        wait_for(
+            lambda: (
+                firing() == {("RunTelemetryRunNonFinite", "diverges"), ("RunTelemetryRunStalled", "hangs")}
+            ),
+            "the alerts",
+        )
         assert {rule["health"] for rule in prometheus.rules()} == {"ok"}
         assert not prometheus.query('ALERTS{alertname=~".*Down"}')
 
         def empty_panels():
             panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
-            queries = {each["title"]: each["targets"][0]["expr"].replace("$namespace", team.namespace) for each in panels}
-            return {title for title, query in queries.items() if not prometheus.query(query.replace("$__rate_interval", "1m"))}
+            queries = {
+                each["title"]: each["targets"][0]["expr"].replace("$namespace", team.namespace)
+                for each in panels
+            }
+            return {
+                title
+                for title, query in queries.items()
+                if not prometheus.query(query.replace("$__rate_interval", "1m"))
+            }
 
         # Nothing here loses data, breaks a policy, or steps for long enough to have a pace.
         may_be_empty = {

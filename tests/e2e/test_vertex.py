@@ -67,7 +67,10 @@ def test_apply_provision_train_and_delete_with_each_policy(team):
 
         assert ended_run(team, "long", "kept")["state"] == "Complete"
         assert ended_run(team, "short", "deleted")["state"] == "Complete"
-        assert (fake.scalars("long"), fake.scalars("short")) == (curve(team, "long", 6000), curve(team, "short", 10))
+        assert (fake.scalars("long"), fake.scalars("short")) == (
+            curve(team, "long", 6000),
+            curve(team, "short", 10),
+        )
 
         kept = team.status("kept")["vertex"]["tensorboard"].rpartition("/")[2]
         assert len(fake.instances()) == 2

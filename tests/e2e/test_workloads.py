@@ -87,8 +87,8 @@ def test_status_names_the_rank_that_failed_first_after_its_pods_are_gone(team):
     assert (run["state"], run["pods"]["complete"]) == ("Complete", 4)
 
     report = cli(team, "status", "crash")
-    assert "Job crash  delivery: Complete  pods: 4 complete  failed trainers: 4" in report
-    assert f"Failed first: rank 2, pod {culprit}, exit code 3" in report
+    assert f"Job {folder}  Failed" in report
+    assert f"Failed first: rank 2, pod {culprit}, node " in report
     last_lines = [
         "rank 2 is up",
         "paused at a",

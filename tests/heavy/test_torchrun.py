@@ -54,5 +54,9 @@ def test_the_failure_is_named_with_its_rank(team, heavy_python, tmp_path, fault,
     team.outcome(name)
     run = training_run(team, name, lambda run: run["pods"]["total"] == RANKS and "endedAt" in run)
     print(cli(team, "status", name))
-    assert (run["state"], run["failure"]["rank"], run["failure"]["class"]) == ("Failed", str(victim), CLASSES[fault])
+    assert (run["state"], run["failure"]["rank"], run["failure"]["class"]) == (
+        "Failed",
+        str(victim),
+        CLASSES[fault],
+    )
     team.kubectl("delete", "job", name)

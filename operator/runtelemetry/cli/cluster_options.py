@@ -24,7 +24,9 @@ class Output(StrEnum):
     JSON = "json"
 
 
-OutputOption = Annotated[Output, typer.Option("--output", "-o", case_sensitive=False, help="JSON is for scripts.")]
+OutputOption = Annotated[
+    Output, typer.Option("--output", "-o", case_sensitive=False, help="JSON is for scripts.")
+]
 
 
 @contextmanager

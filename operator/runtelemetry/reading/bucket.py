@@ -39,18 +39,24 @@ class Bucket:
         self._url, self._endpoint, self._every_record = url.rstrip("/"), endpoint, every_record
         self._store = open_store(url, endpoint)
 
-    def runs(self, skip: Collection[str] = (), wanted: Callable[[str], bool] = lambda _: True) -> list[Summary]:
-        """`skip` has the URLs of runs that are known already. Only top folders that are `wanted` are entered."""
+    def runs(
+        self, skip: Collection[str] = (), wanted: Callable[[str], bool] = lambda _: True
+    ) -> list[Summary]:
+        """`skip` has the URLs of known runs. Only the top folders that are `wanted` are entered."""
         runs: list[Summary] = []
         unindexed: list[str] = []
         level, count = [""], 0
         for depth in range(_MOST_DEPTH):
             if (count := count + len(level)) > MOST_FOLDERS:
-                raise LookupFailedError(f"{self._url} has over {MOST_FOLDERS:,} folders; name one nearer to your runs")
+                raise LookupFailedError(
+                    f"{self._url} has over {MOST_FOLDERS:,} folders; name one nearer to your runs"
+                )
             visits = in_parallel(self._visit, level, _THREADS)
             runs += (run for visit in visits for run in visit.runs)
             unindexed += (folder for visit in visits for folder in visit.unindexed)
-            below = (folder for visit in visits for folder in visit.below if depth or wanted(folder.rstrip("/")))
+            below = (
+                folder for visit in visits for folder in visit.below if depth or wanted(folder.rstrip("/"))
+            )
             level = [folder for folder in below if self._url_of(folder) not in skip]
         return [*runs, *self._unindexed_runs(unindexed, skip)]
 
@@ -64,7 +70,9 @@ class Bucket:
             # Other runs may lie beside this one's pods, such as the later submissions of its name.
             taken = {entry.own_folder.partition("/")[0] for entry in entries}
             others = (name for name in names if name not in taken and not _RANK_FOLDER.fullmatch(name))
-            below = [name for name in others if name != OURS and (OURS not in taken or RUN_ID.fullmatch(name))]
+            below = [
+                name for name in others if name != OURS and (OURS not in taken or RUN_ID.fullmatch(name))
+            ]
             return _Visit(self._indexed_runs(folder, entries), [f"{folder}{name}/" for name in below], [])
         ours = self._store.folders(f"{folder}{OURS}/") if OURS in names else ()
         pods = [f"{folder}{OURS}/{name}" for name in ours if name not in STAGING_FOLDERS]
@@ -73,8 +81,12 @@ class Bucket:
 
     def _entries(self, folder: str) -> list[Entry]:
         """One for each pod. Its latest end tells most."""
-        found = (index.entry_at(each.key.removeprefix(folder + INDEX)) for each in self._store.list(folder + INDEX))
-        ordered = sorted(filter(None, found), key=lambda each: (each.ended_at or 0, index.WHOLE not in each.flags))
+        found = (
+            index.entry_at(each.key.removeprefix(folder + INDEX)) for each in self._store.list(folder + INDEX)
+        )
+        ordered = sorted(
+            filter(None, found), key=lambda each: (each.ended_at or 0, index.WHOLE not in each.flags)
+        )
         return list({entry.own_folder: entry for entry in ordered}.values())
 
     def _indexed_runs(self, folder: str, entries: list[Entry]) -> list[Summary]:
@@ -84,10 +96,15 @@ class Bucket:
         runs = []
         for group in by_run.values():
             chosen = group if self._every_record else records.worth_reading(group)
-            read = self._read([folder + entry.own_folder for entry in chosen], {folder + each.own_folder for each in group if each.ended_at})
+            read = self._read(
+                [folder + entry.own_folder for entry in chosen],
+                {folder + each.own_folder for each in group if each.ended_at},
+            )
             if found := {own.removeprefix(folder): record for own, record in read.items()}:
                 unread = [entry for entry in group if entry.own_folder not in found]
-                runs.append(records.summary_of(self._place(folder, found.values()), found, unread, time.time()))
+                runs.append(
+                    records.summary_of(self._place(folder, found.values()), found, unread, time.time())
+                )
         return runs
 
     def _unindexed_runs(self, own_folders: list[str], skip: Collection[str]) -> list[Summary]:
@@ -132,8 +149,12 @@ def with_latest_values(run: Summary) -> Summary:
     from runtelemetry.reading.scalars import latest_values  # Only this needs NumPy.
 
     run.step, values = latest_values(open_store(run.location, run.endpoint))
-    losses = sorted((tag for tag in values if "loss" in tag.lower()), key=lambda tag: ("val" in tag, len(tag)))
-    run.metrics = {tag: as_number(values[tag]) for tag in list(dict.fromkeys([*losses, *values]))[:MOST_METRICS]}
+    losses = sorted(
+        (tag for tag in values if "loss" in tag.lower()), key=lambda tag: ("val" in tag, len(tag))
+    )
+    run.metrics = {
+        tag: as_number(values[tag]) for tag in list(dict.fromkeys([*losses, *values]))[:MOST_METRICS]
+    }
     run.loss_tag = losses[0] if losses else ""
     run.columns = training.columns(run)
     return run

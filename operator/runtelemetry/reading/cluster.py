@@ -74,7 +74,9 @@ class Cluster:
         for body in self._list(names.RUNS, self.namespace):
             metadata = body["metadata"]
             with suppress(ValidationError):
-                found[f"{metadata['namespace']}/{metadata['name']}"] = Summary.model_validate(body.get("status"))
+                found[f"{metadata['namespace']}/{metadata['name']}"] = Summary.model_validate(
+                    body.get("status")
+                )
         return found
 
     def shelves(self, resource: str = "") -> list[Shelf]:
@@ -90,10 +92,14 @@ class Cluster:
         # A tenant may not read the namespace's labels, so a policy also counts if it has runs there.
         showing = {each.name for each in self.policies() if each.status.runs}
         own = {"kubernetes.io/metadata.name": self.namespace}
-        covering = [each for each in policies if each.spec.namespace_selector.matches(own) or each.name in showing]
+        covering = [
+            each for each in policies if each.spec.namespace_selector.matches(own) or each.name in showing
+        ]
         identity, found = Identity(self.namespace, ""), []
         for spec in specs:
-            if storage := from_effective(merge.resolve(spec, covering, self.namespace).spec, identity).storage:
+            if storage := from_effective(
+                merge.resolve(spec, covering, self.namespace).spec, identity
+            ).storage:
                 url = f"{layout.store_url(storage, identity)}/{layout.shared_folder(storage, identity)}"
                 found.append(Shelf(url.rstrip("/"), storage.endpoint))
         return found
@@ -148,4 +154,6 @@ def _configure(configuration: client.Configuration, path: str | None, context: s
 def _report(body: Body, kind: type[Status]) -> Report:
     metadata = body["metadata"]
     status = kind.model_validate(body.get("status", {}))
-    return Report(body["kind"], metadata.get("namespace", ""), metadata["name"], metadata["generation"], status)
+    return Report(
+        body["kind"], metadata.get("namespace", ""), metadata["name"], metadata["generation"], status
+    )

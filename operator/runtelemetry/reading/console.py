@@ -14,7 +14,6 @@ from runtelemetry.stores import Store, Stored
 
 BLOCK_BYTES = 2**20
 _FIRST_TAIL_BYTES = 4096
-_MOST_STATUS_BYTES = 64 * 1024
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _LONGEST_GAP_BYTES = 100
 
@@ -101,14 +100,6 @@ def lives(store: Store, pods: Sequence[Pod], container: str | None = None) -> li
             found.append(Life(range(first, number + 1), pod, archive, start, end))
             first, start = number + 1, end
     return found
-
-
-def last_lines(store: Store, container: str, count: int, end: int | None = None) -> list[str]:
-    """The last lines that are not blank, up to the offset `end`. The top of `store` is a console folder."""
-    archive = Archive(store, list(store.list(f"{container}/")))
-    end = archive.size if end is None else min(end, archive.size)
-    lines = archive.tail(max(0, end - _MOST_STATUS_BYTES), end, 2 * count)
-    return [line for line in lines if line.strip()][-count:]
 
 
 def _has_gaps(pod: Pod) -> bool:

@@ -130,7 +130,9 @@ def read_record(store: Store, key: str) -> DeliveryRecord | None:
         return None
 
 
-def in_parallel(function: Callable[[_Item], _Result], items: list[_Item], threads: int = THREADS) -> list[_Result]:
+def in_parallel(
+    function: Callable[[_Item], _Result], items: list[_Item], threads: int = THREADS
+) -> list[_Result]:
     """After an error or an interrupt, what has not begun is not done."""
     if len(items) < 2:
         return [function(item) for item in items]

@@ -1,4 +1,4 @@
-"""Where `run` and `sync` on this machine have stored their runs, so that a name finds them with no cluster."""
+"""Where `run` and `sync` on this machine stored their runs, so that a name needs no cluster."""
 
 import os
 from contextlib import suppress
@@ -23,7 +23,9 @@ def state_home() -> Path:
 def remember(settings: Settings) -> None:
     """It is only a convenience, since the run's URL always works."""
     if storage := settings.storage:
-        run = LocalRun(settings.identity.run_name, layout.run_url(storage, settings.identity), storage.endpoint)
+        run = LocalRun(
+            settings.identity.run_name, layout.run_url(storage, settings.identity), storage.endpoint
+        )
         with suppress(OSError):
             Path(settings.state_dir, "run.json").write_bytes(msgspec.json.encode(run))
 

@@ -1,6 +1,7 @@
 """From what a user types to the runs that it means."""
 
 import logging
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -73,7 +74,9 @@ class Lookup:
             return [run for run in runs if run.location == url] or runs or [self._plain_folder(url)]
         is_glob = not set(text).isdisjoint("*?[")
         runs = [] if is_glob else self._local(text)
-        runs = runs or ([] if is_glob else [run for name, run in self._kept.items() if _means(text, run, name)])
+        runs = runs or (
+            [] if is_glob else [run for name, run in self._kept.items() if _means(text, run, name)]
+        )
         if not (runs := _by_age(runs) or self.runs(text)):
             causes = "".join(f"; {problem}" for problem in self.problems)
             raise LookupFailedError(
@@ -88,7 +91,9 @@ class Lookup:
         """A listing of a bucket reads only the records that matter most."""
         if any(run is each for each in self.__dict__.get("_kept", {}).values()):
             return run
-        found = self._bucket(run.location, run.endpoint, every_record=True).runs(wanted=lambda _: not run.workload)
+        found = self._bucket(run.location, run.endpoint, every_record=True).runs(
+            wanted=lambda _: not run.workload
+        )
         return next((each for each in found if each.key == run.key), run)
 
     @cached_property
@@ -105,7 +110,7 @@ class Lookup:
         return [run for run in runs if where.namespace in (None, run.namespace)]
 
     def _forgotten(self, text: str, is_resource: bool) -> list[Summary]:
-        """A survey of all tenants must not call every store that they name with the reader's credentials."""
+        """A survey of all tenants must not take the reader's credentials to every store they name."""
         if self._where.all_namespaces:
             return []
         kept = self._kept.values()
@@ -113,7 +118,10 @@ class Lookup:
         for run in kept:  # Its RunTelemetry may be gone, and its older neighbours still there.
             if run.location.endswith(f"/{run.title}") and (not is_resource or run.resource == text):
                 shelves.setdefault(run.location.removesuffix(f"/{run.title}"), run.endpoint)
-        known, skip = {run.key for run in kept}, {run.location for run in kept if run.id and run.location.endswith(run.id)}
+        known, skip = (
+            {run.key for run in kept},
+            {run.location for run in kept if run.id and run.location.endswith(run.id)},
+        )
         name = text.partition("/")[0] * (not is_resource)
         found: list[Summary] = []
         for url, endpoint in shelves.items():
@@ -129,7 +137,11 @@ class Lookup:
         ]
 
     def _search(
-        self, url: str, endpoint: str, skip: Iterable[str] = (), wanted: Callable[[str], bool] = lambda _: True
+        self,
+        url: str,
+        endpoint: str,
+        skip: Iterable[str] = (),
+        wanted: Callable[[str], bool] = lambda _: True,
     ) -> list[Summary]:
         try:
             return self._bucket(url, endpoint).runs(set(skip), wanted)
@@ -144,7 +156,9 @@ class Lookup:
     def _plain_folder(self, url: str) -> Summary:
         """No record describes it, but it may hold event files all the same."""
         if next(open_store(url, _endpoint(url, "", self._where)).list(), None) is None:
-            raise LookupFailedError(f"there is nothing at {url}; `runtelemetry runs` on a folder above lists its runs")
+            raise LookupFailedError(
+                f"there is nothing at {url}; `runtelemetry runs` on a folder above lists its runs"
+            )
         now = datetime.now(UTC)
         return Summary(
             name=url.rpartition("/")[2],
@@ -171,8 +185,12 @@ def as_url(text: str) -> str:
     scheme, separator, rest = text.partition("://")
     if separator:
         return f"{scheme.lower()}://{rest.rstrip('/')}"
-    is_path = text in (".", "..") or text.startswith(("/", "./", "../", "~/"))
-    return f"file://{Path(text).expanduser().resolve()}" if is_path else ""
+    if not text.startswith(("/", ".", "~")):
+        return ""
+    path = Path(os.path.expanduser(text))  # noqa: PTH111 (Unlike pathlib, it accepts an unknown user.)
+    if not path.is_dir():
+        raise LookupFailedError(f"{path} is not a folder; give the folder that holds the event files")
+    return f"file://{path.resolve()}"
 
 
 def store_of(run: Summary, where: Where) -> Store:
@@ -180,7 +198,9 @@ def store_of(run: Summary, where: Where) -> Store:
     if not run.location:
         raise LookupFailedError(f"run {run.title} stores nothing in a bucket; that takes spec.storage")
     if run.location.startswith("file://") and not Path(run.location.removeprefix("file://")).is_dir():
-        raise LookupFailedError(f"the run is in {run.location}, on the pods' volume; mount that here at the same path")
+        raise LookupFailedError(
+            f"there is no {run.location} here; if it is on the pods' volume, mount that at the same path"
+        )
     return open_store(run.location, _endpoint(run.location, run.endpoint, where))
 
 
@@ -194,7 +214,11 @@ def _matches(name: str, glob: str) -> bool:
 
 
 def _means(text: str, run: Summary, object_name: str) -> bool:
-    return _matches(run.name, text) or (("/" in text) and _matches(run.title, text)) or object_name.partition("/")[2] == text
+    return (
+        _matches(run.name, text)
+        or (("/" in text) and _matches(run.title, text))
+        or object_name.partition("/")[2] == text
+    )
 
 
 def _by_age(runs: Iterable[Summary]) -> list[Summary]:

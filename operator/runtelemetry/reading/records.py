@@ -35,7 +35,10 @@ def worth_reading(entries: Sequence[Entry]) -> list[Entry]:
     speakers = [each for each in stepping if each.rank == stepping[0].rank]
     failed = [each for each in entries if each.exit_code and index.STOPPED not in each.flags]
     causes, effects = (
-        sorted((each for each in failed if (index.EFFECT in each.flags) == wanted), key=lambda each: each.ended_at or 0)
+        sorted(
+            (each for each in failed if (index.EFFECT in each.flags) == wanted),
+            key=lambda each: each.ended_at or 0,
+        )
         for wanted in (False, True)
     )
     newest = {each.rank: each for each in reversed(by_age)}.values()
@@ -59,8 +62,13 @@ def summary_of(place: Place, records: Records, unread: Iterable[Entry], now: flo
     stand_ins = {entry.own_folder: _stand_in(entry, model) for entry in unread}
     every = {**stand_ins, **records}
     heard_at = max(each.updated_at for each in every.values())
-    patience = _SILENCE_AFTER_AN_END_SECONDS if any(each.final for each in every.values()) else _SILENCE_SECONDS
-    starts = {str(each.identity.rank): each.started_at for each in sorted(every.values(), key=lambda each: each.started_at)}
+    patience = (
+        _SILENCE_AFTER_AN_END_SECONDS if any(each.final for each in every.values()) else _SILENCE_SECONDS
+    )
+    starts = {
+        str(each.identity.rank): each.started_at
+        for each in sorted(every.values(), key=lambda each: each.started_at)
+    }
     run = Run()
     for folder, record in every.items():
         is_gone = now - heard_at > patience or record.started_at < starts[str(record.identity.rank)]

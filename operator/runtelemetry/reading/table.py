@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from runtelemetry.reading.choice import Name, choose, readable_store
+from runtelemetry.reading.choice import Name, choose
 from runtelemetry.reading.columns import Curve, joined
 from runtelemetry.reading.files import RunFiles
-from runtelemetry.reading.lookup import Where
+from runtelemetry.reading.lookup import Where, store_of
 from runtelemetry.reading.scalars import Warn, read_curves
 
 
@@ -65,7 +65,7 @@ def named_curves(
         if not run.location and len(runs) > 1:
             warn(f"run {label} stores nothing in a bucket, so it is left out")
             continue
-        files, is_empty = RunFiles(readable_store(run, where), run.id), True
+        files, is_empty = RunFiles(store_of(run, where), run.id), True
         for stream, tag, curve in read_curves(files, warn, tags, all_attempts):
             is_empty = False
             yield CurveName(label, *stream, tag), curve

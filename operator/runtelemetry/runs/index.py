@@ -39,7 +39,7 @@ def key_of(storage: Storage, record: DeliveryRecord) -> str:
         run,
         layout.not_events(quote(str(identity.rank), safe="")),
         identity.attempt,
-        int(record.started_at),
+        f"{record.started_at:.3f}",
     ]
     if record.final:
         flags = {
@@ -64,7 +64,7 @@ def entry_at(name: str) -> Entry | None:
     pod_folder, _, pod = folder.rpartition("/")
     try:
         run, rank, attempt, started, *end = leaf.split(",")
-        entry = Entry(join(pod_folder, layout.OURS, pod), run, unquote(rank), int(attempt), int(started))
+        entry = Entry(join(pod_folder, layout.OURS, pod), run, unquote(rank), int(attempt), float(started))
         if end:
             entry = entry._replace(
                 ended_at=float(end[0]), exit_code=int(end[1]) if end[1] else None, flags=end[2]

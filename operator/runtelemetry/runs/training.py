@@ -1,5 +1,6 @@
 """The training's side of a run's summary. The controller and the commands both make it here."""
 
+import math
 from datetime import UTC, datetime
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -39,7 +40,6 @@ def summarise(
     lives: list[Life], is_over: bool, elapsed: float, ending: Ending | None, earlier: Summary | None
 ) -> dict[str, Any]:
     """The fields of a `Summary`. An `earlier` one stands in for the pods that are no longer known."""
-    began = min((life.started_at for life in lives), default=float("inf"))
     newest = max((life.started_at for life in lives), default=0)
     if (
         earlier
@@ -53,8 +53,12 @@ def summarise(
     if not lives:
         return known | {"state": "Stopped", "state_message": "Its pods were deleted while no controller ran."}
 
+    # An attempt is taken from the earlier summary only if none of its pods is left.
+    first_end = min(life.ended_at or math.inf for life in lives)
     past = [
-        each for each in known.get("history", ()) if each.ended_at and each.ended_at.timestamp() < int(began)
+        each
+        for each in known.get("history", ())
+        if each.ended_at and each.ended_at.timestamp() < first_end - 1
     ]
     lives = numbered(lives, past[-1].number + 1 if past else 0)
     last = latest(lives)

@@ -29,7 +29,9 @@ def own_policy(namespace, name="", **spec):
 def test_a_run_under_a_policy_alone_is_the_tenants_and_outlives_its_pods(controller, cluster, namespace):
     policy = own_policy(namespace, defaults=pods.STORAGE)
     cluster.apply(policy, pod := pods.admitted(pods.job_pod(namespace, label=""), policy))
-    controller.set_status(pod, pods.ended(pods.record(final=True, dropped=(Omission("torn", 1, 9),)), exit_code=2))
+    controller.set_status(
+        pod, pods.ended(pods.record(final=True, dropped=(Omission("torn", 1, 9),)), exit_code=2)
+    )
     training_run(cluster, namespace, lambda run: run.state == "Failed")
     assert controller.metric("runtelemetry_run_lost_bytes", run_namespace=namespace, run="train") == 9
     cluster.kubectl("delete", "pods", "--all", "--namespace", namespace)
@@ -46,17 +48,33 @@ def test_a_run_under_a_policy_alone_is_the_tenants_and_outlives_its_pods(control
     assert "Runs that lost data\n" in CliRunner().invoke(app, ["usage", *flags]).stdout
 
 
-def test_a_policy_lists_workloads_without_pods_and_pods_that_it_missed_or_cannot_reach(controller, cluster, namespace):
+def test_a_policy_lists_workloads_without_pods_and_pods_that_it_missed_or_cannot_reach(
+    controller, cluster, namespace
+):
     resource = pods.resource(namespace, "rt")
     cluster.apply(resource, pods.admitted(pods.job_pod(namespace, "old", label="rt"), resource))
-    bare = {"template": {"spec": {"restartPolicy": "Never", "containers": [{"name": "trainer", "image": "i"}]}}}
+    bare = {
+        "template": {"spec": {"restartPolicy": "Never", "containers": [{"name": "trainer", "image": "i"}]}}
+    }
     nightly = {"schedule": "0 0 1 1 *", "jobTemplate": {"spec": bare}}
     cron_job = {"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "nightly"}, "spec": nightly}
-    cluster.apply(manifests.job("queued", {}, suspend=True, **bare), manifests.job("fine"), cron_job, namespace=namespace)
-    policy = own_policy(namespace, mode="Warn", limits={"console": {"linesPerSecond": 5}}, allow={"storageUrls": ["s3://bucket"]})
+    cluster.apply(
+        manifests.job("queued", {}, suspend=True, **bare),
+        manifests.job("fine"),
+        cron_job,
+        namespace=namespace,
+    )
+    policy = own_policy(
+        namespace,
+        mode="Warn",
+        limits={"console": {"linesPerSecond": 5}},
+        allow={"storageUrls": ["s3://bucket"]},
+    )
     rival = own_policy(namespace, "-b", mode="Audit", allow={"storageUrls": ["s3://other"]})
     missed = pods.job_pod(namespace, "fine", label="")
-    missed["metadata"]["ownerReferences"][0]["uid"] = cluster.get("job", "fine", "--namespace", namespace)["metadata"]["uid"]
+    missed["metadata"]["ownerReferences"][0]["uid"] = cluster.get("job", "fine", "--namespace", namespace)[
+        "metadata"
+    ]["uid"]
     assert NAME_LABEL not in missed["metadata"]["labels"]
     cluster.apply(policy, rival, missed)
     controller.set_status(missed, {"phase": "Succeeded"})
@@ -69,6 +87,8 @@ def test_a_policy_lists_workloads_without_pods_and_pods_that_it_missed_or_cannot
         assert condition(status, "Consistent") == ("False", "Contradiction")
         status = controller.status_when(resource, lambda status: status.uninjected.count)
         assert status.uninjected.pods == [f"{namespace}/fine-0-a"]
-        assert ("LimitNotInEffect", f"{namespace}/old-0-a") in [(each.reason, each.example) for each in status.notices]
+        assert ("LimitNotInEffect", f"{namespace}/old-0-a") in [
+            (each.reason, each.example) for each in status.notices
+        ]
     finally:
         cluster.kubectl("delete", "clustertelemetrypolicy", namespace, f"{namespace}-b")

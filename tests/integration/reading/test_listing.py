@@ -28,14 +28,20 @@ if sys.argv[1] == "9":
 
 
 def cli(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False, env={"COLUMNS": "200"})
+    result = CliRunner().invoke(
+        app, list(map(str, arguments)), catch_exceptions=False, env={"COLUMNS": "200"}
+    )
     return result.output
 
 
 def start(folder, name, run_id="", rank=0, size=1, path=DEFAULT_PATH, steps=3, pod="a"):
     own = folder / f"{name}-{run_id}-{rank}-{pod}"
-    event_files.write(own / "out" / event_files.NAME, event_files.header(), *map(event_files.point, range(steps)))
-    identity = Identity("team", name, rank, size, pod=f"{name}-{rank}-{pod}", pod_uid=own.name[::-1], run_id=run_id)
+    event_files.write(
+        own / "out" / event_files.NAME, event_files.header(), *map(event_files.point, range(steps))
+    )
+    identity = Identity(
+        "team", name, rank, size, pod=f"{name}-{rank}-{pod}", pod_uid=own.name[::-1], run_id=run_id
+    )
     storage = Storage(f"file://{folder}/bucket", path)
     started = Pod(Settings(identity, (str(own / "out"),), storage=storage, state_dir=str(own / "state")))
     started.flush()
@@ -46,7 +52,9 @@ def listed(url):
     return Lookup(Where()).runs(str(url))
 
 
-@pytest.mark.parametrize("path", [DEFAULT_PATH, "{namespace}/{run_name}/rank-{rank}", "{namespace}/{pod}", "{run_name}/{run_id}"])
+@pytest.mark.parametrize(
+    "path", [DEFAULT_PATH, "{namespace}/{run_name}/rank-{rank}", "{namespace}/{pod}", "{run_name}/{run_id}"]
+)
 def test_each_submission_is_one_run_whatever_the_path(tmp_path, path):
     for name, run_id in (("llama", ""), ("llama", FIRST), ("llama", SECOND), ("gpt", FIRST)):
         for rank in range(2):
@@ -63,7 +71,9 @@ def test_requests_do_not_grow_with_ranks_and_no_event_file_is_read(tmp_path, mon
     asked = []
     for method in ("get", "list", "folders"):
         real = getattr(FolderStore, method)
-        monkeypatch.setattr(FolderStore, method, lambda self, key="", real=real: asked.append(key) or real(self, key))
+        monkeypatch.setattr(
+            FolderStore, method, lambda self, key="", real=real: asked.append(key) or real(self, key)
+        )
     assert len(listed(tmp_path / "bucket/team")) == 2
     by_run = Counter(key.partition("/")[0] for key in asked)
     assert by_run["large"] == by_run["small"] == 3
@@ -86,7 +96,14 @@ def test_a_store_that_cannot_be_reached_is_reported_before_anything_is_written(t
     (tmp_path / "out").mkdir()
     (tmp_path / "file").touch()
     storage = Storage(f"file://{tmp_path}/file/bucket", DEFAULT_PATH)
-    pod = Pod(Settings(Identity("team", "llama"), (str(tmp_path / "out"),), storage=storage, state_dir=str(tmp_path / "state")))
+    pod = Pod(
+        Settings(
+            Identity("team", "llama"),
+            (str(tmp_path / "out"),),
+            storage=storage,
+            state_dir=str(tmp_path / "state"),
+        )
+    )
     events = pod.flush().sinks["events"]
     assert (events.state, "Not a directory" in events.last_error) == ("failing", True)
     (tmp_path / "file").unlink()
@@ -103,7 +120,10 @@ def test_a_sweep_of_local_runs_is_sorted_and_a_failed_one_explained(tmp_path, mi
     for process in [subprocess.Popen(each, cwd=tmp_path) for each in commands]:
         process.wait()
 
-    table = [line.split() for line in cli("runs", f"s3://{bucket}", "--sort", "loss", "--endpoint", minio.endpoint).splitlines()]
+    table = [
+        line.split()
+        for line in cli("runs", f"s3://{bucket}", "--sort", "loss", "--endpoint", minio.endpoint).splitlines()
+    ]
     assert [row[:5] for row in table[1:]] == [
         ["lr-3", "Succeeded", "-", "3", "1"],
         ["lr-6", "Succeeded", "-", "3", "2"],

@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from runtelemetry.agent.pipeline.context import Limits
-from runtelemetry.cli.status.last_lines import last_lines
 from runtelemetry.contract.settings import Console, Identity, Settings, Storage
 from runtelemetry.errors import DeniedError, ServiceError
+from runtelemetry.reading.console import Archive
 from runtelemetry.relay import spool
 from runtelemetry.relay.spool import Recorder
 from runtelemetry.stores import layout, open_store
@@ -63,6 +63,11 @@ def denied(*_):
     raise DeniedError("write-only")
 
 
+def shown(store, folder):
+    archive = Archive(store, list(store.list(f"{folder}/")))
+    return archive.tail(0, archive.size, 20)
+
+
 def lines(start, stop):
     return b"".join(b"line %04d\n" % number for number in range(start, stop))
 
@@ -78,7 +83,7 @@ def test_many_flushes_make_one_object_in_s3_and_each_byte_is_sent_once(tmp_path,
     record = pod.finish()
     assert pod.pieces() == [printed]
     assert (record.whole, record.sent_bytes) == (True, len(printed))
-    assert last_lines(open_store(record.location, minio.endpoint), count=1) == {"trainer": ["line 9999"]}
+    assert shown(open_store(record.location, minio.endpoint), "trainer")[-1] == "line 9999"
 
 
 def test_nothing_is_written_above_the_namespaces_folder(tmp_path, minio, bucket):
@@ -172,11 +177,9 @@ def test_containers_and_attempts_do_not_overwrite_each_other(tmp_path):
     second.print(b"second")
     first.finish()
     second.finish()
-    assert last_lines(first.store, first.archive) == {
-        "evaluator": [" 99%", "\ufffddone"],
-        "trainer": ["first"],
-    }
-    assert last_lines(second.store, second.archive) == {"trainer": ["second"]}
+    assert shown(first.store, f"{first.archive}/evaluator") == [" 99%", "\ufffddone"]
+    assert shown(first.store, f"{first.archive}/trainer") == ["first"]
+    assert shown(second.store, f"{second.archive}/trainer") == ["second"]
 
 
 @pytest.mark.parametrize("write_only", [False, True])

@@ -130,7 +130,12 @@ def test_the_rank_that_did_not_time_out_is_the_suspect(world):
     world.now += 1
     stop(world, pods_[2])
     run = world.summary()
-    assert (run.state, run.failure.rank, run.failure.kind, run.failure.suspect) == ("Failed", "2", "Hang", True)
+    assert (run.state, run.failure.rank, run.failure.kind, run.failure.suspect) == (
+        "Failed",
+        "2",
+        "Hang",
+        True,
+    )
     assert run.failure.exit_code is None
 
 
@@ -152,7 +157,10 @@ def test_each_attempt_has_its_own_outcome(world, restart):
         end(world, pod, 0)
     run = world.summary()
     assert (run.state, run.failure, run.attempts) == ("Succeeded", None, 2)
-    assert [(each.state, bool(each.failure)) for each in run.history] == [("Failed", True), ("Succeeded", False)]
+    assert [(each.state, bool(each.failure)) for each in run.history] == [
+        ("Failed", True),
+        ("Succeeded", False),
+    ]
 
 
 def test_a_restart_in_place_is_an_attempt(world):
@@ -160,7 +168,9 @@ def test_a_restart_in_place_is_an_attempt(world):
     world.status()
     world.now += 10
     status, crash = pods.running(world.now), TrainerExit(1, world.now - 0.4, evidence=BUG)
-    status["containerStatuses"][0]["lastState"] = pods.ended(None, 1, world.now - 1)["containerStatuses"][0]["state"]
+    status["containerStatuses"][0]["lastState"] = pods.ended(None, 1, world.now - 1)["containerStatuses"][0][
+        "state"
+    ]
     world.update(pod, status)
     record = replace(pods.record(world.now), earlier_exits=(crash,), earlier_lives=1)
     world.cluster.hear(world.cluster.pods[pod], record)
@@ -178,7 +188,10 @@ def test_a_restart_in_place_is_an_attempt(world):
     [
         (None, Ending("Stopped", "The JobSet was deleted.")),
         ({"status": {"conditions": [{"type": "Completed", "status": "True"}]}}, Ending("Succeeded")),
-        ({"spec": {"suspend": True}}, Ending("Stopped", "The JobSet was suspended, as a queue does to evict it.")),
+        (
+            {"spec": {"suspend": True}},
+            Ending("Stopped", "The JobSet was suspended, as a queue does to evict it."),
+        ),
         (
             {"status": {"conditions": [{"type": "Failed", "status": "True", "reason": "DeadlineExceeded"}]}},
             Ending("Stopped", "The JobSet passed its deadline (DeadlineExceeded)."),
@@ -201,7 +214,10 @@ def test_health_is_announced_with_its_evidence_and_clears_itself(world):
     tell(world, first, step=50, health="Stalled", health_message="No step for 5 min.", is_regular=True)
     tell(world, second, step=90, health="NonFinite", health_message="loss is NaN.")
     run = world.summary()
-    assert (run.health, run.health_message) == ("NonFinite", "Rank 1: loss is NaN. Rank 0: No step for 5 min.")
+    assert (run.health, run.health_message) == (
+        "NonFinite",
+        "Rank 1: loss is NaN. Rank 0: No step for 5 min.",
+    )
     assert {"RunStalled", "RunNonFinite"} <= set(world.announced)
     assert [each.rank for each in run.odd_ranks] == ["0", "1"]
     for pod in (first, second):
@@ -223,7 +239,12 @@ def test_vital_signs_come_from_the_rank_with_the_loss_and_goodput_leaves_out_rep
     began = world.summary().started_at.timestamp()
     tell(world, silent, step=600, first_step=0, metrics={"lr": 0.1})
     world.now = began + 999
-    signs = {"metrics": {"lm loss": 2.31415}, "loss_tag": "lm loss", "seconds_per_step": 1, "seconds_left": 8400}
+    signs = {
+        "metrics": {"lm loss": 2.31415},
+        "loss_tag": "lm loss",
+        "seconds_per_step": 1,
+        "seconds_left": 8400,
+    }
     tell(world, last, step=600, first_step=500, total_steps=9000, **signs)
     run = world.summary()
     assert run.columns == {"health": "-", "step": "600/9,000", "loss": "2.314", "eta": "2h"}

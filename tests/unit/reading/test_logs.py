@@ -9,7 +9,7 @@ from runtelemetry.contract.reasons import Reason
 from runtelemetry.contract.record import Omission, SinkRecord, TrainerExit
 from runtelemetry.errors import ServiceError
 from runtelemetry.reading import console
-from runtelemetry.reading.console import Archive, last_lines
+from runtelemetry.reading.console import Archive
 from runtelemetry.relay.notices import notice
 from runtelemetry.stores.folder import FolderStore
 from testkit.run_folders import put_pod, summary
@@ -109,7 +109,7 @@ def test_any_pieces_give_the_same_lines(store, monkeypatch, seed):
     assert [line for some in archive.lines(0, archive.size) for line in some] == lines
     assert archive.tail(0, archive.size, count) == lines[-count:]
     end = len("\n".join(lines[:30]).encode()) + 1
-    assert last_lines(store, "t", 5, end) == list(filter(None, lines[:30]))[-5:]
+    assert archive.tail(0, end, 5) == lines[25:30]
 
 
 def test_following_outlasts_an_outage_and_a_retry_and_ends_with_the_run(logs, store, found, monkeypatch):

@@ -32,7 +32,6 @@ from runtelemetry.contract.record import DeliveryRecord
 from runtelemetry.contract.settings import Settings
 from runtelemetry.quota.allowance import Allowance
 from runtelemetry.relay import files as relay_files
-from runtelemetry.stores import layout
 
 EVENTS_HEAD_START_SECONDS = 1  # Bulk data waits this long for the events, after each scan.
 # The last flush gives up on a destination that has never worked, to free the pod's accelerators.
@@ -105,7 +104,9 @@ class Agent:
             scanning, ledgers, [claiming.ledger, scanning.ledger], self._scan, self.lives, self._vitals
         )
         self._reporters = self._create_reporters()
-        self.reporting.stored_record = next((each.ledger for each in self._reporters if each.name == "record"), None)
+        self.reporting.stored_record = next(
+            (each.ledger for each in self._reporters if each.name == "record"), None
+        )
         for worker in (self._scanner, *self._reporters):
             worker.wake()
 
@@ -288,7 +289,11 @@ class Agent:
         jobs: dict[str, Job] = {}
         if settings.storage:
             jobs["record"] = StoredRecord(
-                settings, self._store, clock, lambda: self.reporting.record(stop.draining), lambda: self._final
+                settings,
+                self._store,
+                clock,
+                lambda: self.reporting.record(stop.draining),
+                lambda: self._final,
             )
         if settings.controller:
             from runtelemetry.agent.process.check_in import CheckIns  # Only a pod needs an HTTP client.

@@ -119,9 +119,11 @@ class Reporting:
         self._context.state.save()
 
     def _warn_early(self, sinks: dict[str, SinkRecord], final: bool) -> None:
-        """A store that refuses the first record will refuse the events too, so say it before there are any."""
+        """A store that refuses the first record will refuse events too, so say it before any come."""
         own = self.stored_record.totals if self.stored_record else SinkRecord()
-        is_untried = "events" in sinks and all(sinks[name].state == "waiting" for name in _STORE_SINKS if name in sinks)
+        is_untried = "events" in sinks and all(
+            sinks[name].state == "waiting" for name in _STORE_SINKS if name in sinks
+        )
         if own.state == "failing" and is_untried and not final:
             sinks["events"] = replace(sinks["events"], state="failing", last_error=own.last_error)
 

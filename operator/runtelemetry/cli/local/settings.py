@@ -38,7 +38,7 @@ class UsageError(Exception):
 def for_run(resource_file: Path, name: str, folder: Path | None, command: Sequence[str] = ()) -> Settings:
     resource = _read(resource_file)
     chosen = folder or os.environ.get("RUNTELEMETRY_DIR")
-    stated = resource.spec.paths or ()
+    stated = resource.spec.paths or []
     if not chosen and (not stated or "run_name" in templates.placeholders(stated[0])):
         name = name or f"{resource.metadata.name}-{_launch_id(os.environ)}"
     name = name or f"{resource.metadata.name}-{Path(chosen or stated[0]).resolve().name}"
@@ -78,7 +78,9 @@ def _read(resource_file: Path) -> RunTelemetry:
         raise UsageError(str(error)) from None
 
 
-def _settings(resource: RunTelemetry, name: str, folders: list[Path], command: Sequence[str] = ()) -> Settings:
+def _settings(
+    resource: RunTelemetry, name: str, folders: list[Path], command: Sequence[str] = ()
+) -> Settings:
     paths = tuple(dict.fromkeys(str(folder.resolve()) for folder in folders))
     rank, world_size = rank_and_world_size(os.environ)
     namespace = resource.metadata.namespace or "default"
@@ -87,7 +89,9 @@ def _settings(resource: RunTelemetry, name: str, folders: list[Path], command: S
     # The same for each command on this run and folder, which therefore act as one pod that restarts.
     uid = digest(repr((host, paths[0], namespace, run_name, rank)))
     attempt = sum(_number(os.environ, variable) for variable in _ATTEMPTS)
-    identity = Identity(namespace, run_name, rank, world_size, attempt, "Process", f"on-{host}", uid, node=host)
+    identity = Identity(
+        namespace, run_name, rank, world_size, attempt, "Process", f"on-{host}", uid, node=host
+    )
     settings = to_settings(resource.spec, identity)
     state = state_home() / digest(repr((uid, _destinations(settings))))
     return replace(
@@ -95,7 +99,9 @@ def _settings(resource: RunTelemetry, name: str, folders: list[Path], command: S
         paths=paths,
         shared_paths=paths if world_size > 1 else (),
         resource=resource.metadata.name,
-        workload=replace(described((), command, {NAME_LABEL: resource.metadata.name}, os.environ), kind="Process"),
+        workload=replace(
+            described((), command, {NAME_LABEL: resource.metadata.name}, os.environ), kind="Process"
+        ),
         grace_seconds=float("inf"),  # the last flush goes on for as long as it makes progress
         state_dir=str(state),
         console_dir=str(state / "relay"),

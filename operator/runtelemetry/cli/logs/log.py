@@ -11,10 +11,10 @@ from runtelemetry.api.status import Summary
 from runtelemetry.cli.cluster_options import printable
 from runtelemetry.cli.output import warn
 from runtelemetry.errors import LookupFailedError, ServiceError
-from runtelemetry.reading.choice import choose, has_ended, readable_store
+from runtelemetry.reading.choice import choose, has_ended
 from runtelemetry.reading.console import Life, lives
 from runtelemetry.reading.files import RunFiles
-from runtelemetry.reading.lookup import Where
+from runtelemetry.reading.lookup import Where, store_of
 
 POLL_SECONDS = 2.0
 _POLLS_FOR_EACH_LOOKUP = 5
@@ -34,7 +34,7 @@ class Log:
             raise LookupFailedError(f"{name} means {len(runs)} runs; choose one of {_some(list(runs))}")
         (self._run,) = runs.values()
         self._name, self._where, self._wanted = name, where, wanted
-        self._store = readable_store(self._run, where)
+        self._store = store_of(self._run, where)
         self._rank = wanted.rank or (self._run.failure and self._run.failure.rank)
         self._read_to: dict[str, int] = {}  # The keys are the pods' own folders.
         self._heading = ""

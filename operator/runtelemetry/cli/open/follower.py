@@ -15,9 +15,9 @@ from runtelemetry.api.status import Summary
 from runtelemetry.cli import output
 from runtelemetry.errors import LookupFailedError, ServiceError
 from runtelemetry.reading.cache import Cache
-from runtelemetry.reading.choice import as_name, choose, has_ended, readable_store
+from runtelemetry.reading.choice import as_name, choose, has_ended
 from runtelemetry.reading.files import in_parallel
-from runtelemetry.reading.lookup import Where
+from runtelemetry.reading.lookup import Where, store_of
 from runtelemetry.reading.mirror import Mirror, Plan, Selection, below
 
 POLL_SECONDS = 2.0
@@ -126,7 +126,7 @@ class Follower:
 
     def _mirror(self, label: str, run: Summary, is_alone: bool) -> Mirror:
         """A run that can have no company needs no folder of its own."""
-        cached = self._cache.take(readable_store(run, self._where), self._where.endpoint or run.endpoint)
+        cached = self._cache.take(store_of(run, self._where), self._where.endpoint or run.endpoint)
         names = [name for name in self._names if name.rstrip("/") != run.location]
         if is_alone and not any(map(_MAY_MEAN_MORE.search, names)):
             label = ""

@@ -12,8 +12,12 @@ def runs(
     which: Annotated[
         str, typer.Argument(metavar="[RESOURCE | GLOB | URL]", help="Default: all in the namespace.")
     ] = "",
-    metric: Annotated[list[str] | None, typer.Option(metavar="TAG", help="Show its latest value. Repeatable.")] = None,
-    sort: Annotated[str | None, typer.Option(metavar="TAG", help="Put its lowest latest value first.")] = None,
+    metric: Annotated[
+        list[str] | None, typer.Option(metavar="TAG", help="Show its latest value. Repeatable.")
+    ] = None,
+    sort: Annotated[
+        str | None, typer.Option(metavar="TAG", help="Put its lowest latest value first.")
+    ] = None,
     descending: Annotated[bool, typer.Option("--descending", help="Put the highest first instead.")] = False,
     output: options.OutputOption = Output.TEXT,
     namespace: options.Namespace = None,

@@ -20,7 +20,9 @@ def report(runs: Iterable[Summary], days: float) -> Report:
     recent = [run for run in runs if run.ended_at is None or now - run.ended_at.timestamp() <= days * 86400]
     sums: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for run in recent:
-        sums[run.namespace].update(run.usage.as_json(), runs=1, sentBytes=sum(sink.sent_bytes for sink in run.sinks))
+        sums[run.namespace].update(
+            run.usage.as_json(), runs=1, sentBytes=sum(sink.sent_bytes for sink in run.sinks)
+        )
     loudest = sorted((run for run in recent if run.usage.shown_bytes), key=lambda run: -run.usage.shown_bytes)
     return {
         "namespaces": [{"namespace": name, **sums[name]} for name in sorted(sums)],
@@ -30,7 +32,10 @@ def report(runs: Iterable[Summary], days: float) -> Report:
         ],
         "lostData": [
             _named(run)
-            | {"lostBytes": sum(loss.bytes for sink in run.sinks for loss in sink.dropped), "message": run.message}
+            | {
+                "lostBytes": sum(loss.bytes for sink in run.sinks for loss in sink.dropped),
+                "message": run.message,
+            }
             for run in recent
             if run.has_lost_data
         ],
@@ -38,7 +43,17 @@ def report(runs: Iterable[Summary], days: float) -> Report:
 
 
 def tables(found: Report) -> Iterator[tuple[str, list[list[str]]]]:
-    heading = ["NAMESPACE", "RUNS", "SENT", "STORE REQUESTS", "LOGS", "CPU", "MEMORY", "VERTEX/MIN", "LOGGING/MIN"]
+    heading = [
+        "NAMESPACE",
+        "RUNS",
+        "SENT",
+        "STORE REQUESTS",
+        "LOGS",
+        "CPU",
+        "MEMORY",
+        "VERTEX/MIN",
+        "LOGGING/MIN",
+    ]
     costs = (
         [
             each["namespace"],
@@ -54,9 +69,15 @@ def tables(found: Report) -> Iterator[tuple[str, list[list[str]]]]:
         for each in found["namespaces"]
     )
     yield "Cost, and the quota that agents hold now", [heading, *costs]
-    loud = ([each["namespace"], each["run"], decimal(each["shownBytes"]), decimal(each["printedBytes"])] for each in found["loudest"])
+    loud = (
+        [each["namespace"], each["run"], decimal(each["shownBytes"]), decimal(each["printedBytes"])]
+        for each in found["loudest"]
+    )
     yield "Loudest runs under a relay", [["NAMESPACE", "RUN", "LOGS", "PRINTED"], *loud]
-    lost = ([each["namespace"], each["run"], decimal(each["lostBytes"]), each["message"]] for each in found["lostData"])
+    lost = (
+        [each["namespace"], each["run"], decimal(each["lostBytes"]), each["message"]]
+        for each in found["lostData"]
+    )
     yield "Runs that lost data", [["NAMESPACE", "RUN", "LOST", "WHY"], *lost]
 
 

@@ -36,13 +36,26 @@ def missing_tags(runs: Sequence[Summary], tags: Sequence[str]) -> Iterator[str]:
     for tag in tags if runs else ():
         if all(value_of(run, tag) is None for run in runs):
             hint = suggest(tag, known[:40]) if known else "they have none"
-            yield f"no run has {tag!r} among its {MOST_METRICS} latest values; {hint} (`export` has every tag)"
+            yield f"no run has {tag!r} among its {MOST_METRICS} latest values; {hint} (`export` has all)"
 
 
 def rows(runs: Sequence[Summary], tags: Sequence[str], with_namespace: bool) -> list[list[str]]:
     with_namespace |= len({run.namespace for run in runs}) > 1
     shown = [tag for tag in tags if any(value_of(run, tag) != run.metrics.get(run.loss_tag) for run in runs)]
-    table = [[*["NAMESPACE"] * with_namespace, "RUN", "STATE", "HEALTH", "STEP", "LOSS", *shown, "ETA", "DELIVERY", "AGE"]]
+    table = [
+        [
+            *["NAMESPACE"] * with_namespace,
+            "RUN",
+            "STATE",
+            "HEALTH",
+            "STEP",
+            "LOSS",
+            *shown,
+            "ETA",
+            "DELIVERY",
+            "AGE",
+        ]
+    ]
     for run in runs:
         columns, values = training.columns(run), (value_of(run, tag) for tag in shown)
         table.append(

@@ -44,7 +44,7 @@ def status(
                 typer.echo(f"warning: {options.printable(str(error))}", err=True)
                 page = shown
             if page != shown:
-                # A survey of all tenants must not call every store that they name with the reader's credentials.
+                # A survey of all tenants must not take the reader's credentials to every store they name.
                 tails = pages.tails(page, where) if name or not all_namespaces else {}
                 if output is Output.JSON:
                     options.print_json(view.as_json(page, tails), on_one_line=watch)

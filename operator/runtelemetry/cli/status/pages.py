@@ -38,7 +38,9 @@ def read(name: str | None, where: Where) -> Page:
     resources = lookup.cluster.resources()
     if name is None:
         policies = lookup.cluster.policies()
-        return _of_reports(lookup, resources + [each for each in policies if each.status.runs or where.all_namespaces])
+        return _of_reports(
+            lookup, resources + [each for each in policies if each.status.runs or where.all_namespaces]
+        )
     if named := [each for each in resources if each.name == name]:
         return _of_reports(lookup, named)
     named = [each for each in lookup.cluster.policies() if each.name == name]
@@ -48,10 +50,14 @@ def read(name: str | None, where: Where) -> Page:
 
 
 def tails(page: Page, where: Where) -> dict[RunKey, Tail]:
-    failed = sorted(((run.failure, run) for run in page.runs.values() if run.failure), key=lambda each: each[0].at)
+    failed = sorted(
+        ((run.failure, run) for run in page.runs.values() if run.failure), key=lambda each: each[0].at
+    )
     in_status = {run.key: Tail(tuple(failure.context)) for failure, run in failed if failure.context}
     archived = [(failure, run) for failure, run in failed if failure.console_archive and not failure.context]
-    return in_status | {run.key: _from_archive(run, failure, where) for failure, run in archived[-MOST_FAILURES:]}
+    return in_status | {
+        run.key: _from_archive(run, failure, where) for failure, run in archived[-MOST_FAILURES:]
+    }
 
 
 def _of_runs(lookup: Lookup, name: str) -> Page:

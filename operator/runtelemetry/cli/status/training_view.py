@@ -15,7 +15,7 @@ _BARS = "▁▂▃▄▅▆▇█"
 _NEXT_STEPS = {
     "GpuMemory": "Lower the batch size or the sequence length, or turn on activation checkpointing.",
     "HostMemory": "Raise the container's memory limit, or use fewer DataLoader workers.",
-    "Killed": "Something killed it, most often for memory. Look at the memory limit, and at the node's events.",
+    "Killed": "Something killed it, most often for memory. Look at the limit, and at the node's events.",
     "Crash": "Native code crashed. Set PYTHONFAULTHANDLER=1 to see where.",
     "GpuHardware": "The node's GPU is at fault. Cordon the node, and start again from a checkpoint.",
     "CudaError": "Run again with CUDA_LAUNCH_BLOCKING=1, so that the traceback names the kernel.",
@@ -65,7 +65,9 @@ def details(run: Summary) -> Iterator[RenderableType]:
     for attempt in run.history if run.attempts > 1 else ():
         failure = attempt.failure
         why = f", rank {failure.rank}, {failure.kind}: {failure.line}" if failure else ""
-        yield labelled(f"Attempt {attempt.number}", f"{attempt.started_at:%m-%d %H:%M:%S} {attempt.state}{why}")
+        yield labelled(
+            f"Attempt {attempt.number}", f"{attempt.started_at:%m-%d %H:%M:%S} {attempt.state}{why}"
+        )
 
 
 def failure(run: Summary, found: Failure, tail: Tail | None) -> Iterator[RenderableType]:
@@ -83,13 +85,21 @@ def failure(run: Summary, found: Failure, tail: Tail | None) -> Iterator[Rendera
     if tail and tail.lines:
         yield from (Text.assemble(("| ", "dim"), plain(line), overflow="fold") for line in tail.lines)
     elif not found.console_archive:
-        yield labelled("Last lines", "not archived; that takes spec.storage, spec.console and a container command")
+        yield labelled(
+            "Last lines", "not archived; that takes spec.storage, spec.console and a container command"
+        )
     else:
         yield labelled("Last lines", tail.problem if tail else "name this run to have them shown")
     advice = [_NEXT_STEPS.get(found.kind, "")]
     if found.console_archive:
         target = run.title if run.resource else run.location
-        command = ["runtelemetry", "logs", target, "--rank", found.rank, ]
+        command = [
+            "runtelemetry",
+            "logs",
+            target,
+            "--rank",
+            found.rank,
+        ]
         if run.attempts > 1 and found.rank != found.pod:
             command += ["--attempt", str(found.attempt)]
         advice.append(f"The whole log: {shlex.join(command)}")
@@ -101,5 +111,7 @@ def sparkline(values: list[float]) -> str:
     if len(values) < 2:
         return ""
     low, high = min(values), max(values)
-    halves = ((value / 2 - low / 2) / (high / 2 - low / 2 or 1) for value in values)  # Halves cannot overflow.
+    halves = (
+        (value / 2 - low / 2) / (high / 2 - low / 2 or 1) for value in values
+    )  # Halves cannot overflow.
     return "".join(_BARS[round(share * (len(_BARS) - 1))] for share in halves)

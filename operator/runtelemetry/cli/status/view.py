@@ -36,20 +36,41 @@ def as_json(page: Page, tails: Tails) -> list[dict[str, Any]]:
         return found
 
     items = [
-        (each.kind, each.namespace, each.name, each.status.as_json(), [page.runs[run.key] for run in each.status.runs])
+        (
+            each.kind,
+            each.namespace,
+            each.name,
+            each.status.as_json(),
+            [page.runs[run.key] for run in each.status.runs],
+        )
         for each in page.reports
     ] or [("TrainingRun", run.namespace, run.name, run.as_json(), [run]) for run in page.runs.values()]
     return [
-        {"kind": kind, "namespace": namespace, "name": name, "status": status | {"runs": list(map(entry, runs))}}
+        {
+            "kind": kind,
+            "namespace": namespace,
+            "name": name,
+            "status": status | {"runs": list(map(entry, runs))},
+        }
         for kind, namespace, name, status, runs in items
     ]
 
 
 def as_text(page: Page, tails: Tails) -> RenderableType:
-    parts: list[RenderableType] = [part for report in page.reports for part in ("", *_report(report, page, tails))]
+    parts: list[RenderableType] = [
+        part for report in page.reports for part in ("", *_report(report, page, tails))
+    ]
     for run in () if page.reports else page.runs.values():
-        parts += ["", _heading(run, with_namespace=False), *(_indented(part, 1) for part in _run(run, tails, in_full=True))]
-    return Group(*parts[1:]) if parts else plain(f"No RunTelemetry in {page.scope}. Try -n, -A or `runtelemetry runs`.")
+        parts += [
+            "",
+            _heading(run, with_namespace=False),
+            *(_indented(part, 1) for part in _run(run, tails, in_full=True)),
+        ]
+    return (
+        Group(*parts[1:])
+        if parts
+        else plain(f"No RunTelemetry in {page.scope}. Try -n, -A or `runtelemetry runs`.")
+    )
 
 
 def _indented(part: RenderableType, depth: int) -> Padding:
@@ -91,7 +112,9 @@ def _remarks(report: "Report") -> Iterator[Text]:
         yield labelled(notice.reason, notice.message + reach, "yellow")
     for violation in status.violations if isinstance(status, PolicyStatus) else ():
         verdict = "Refused" if violation.refused else "Enforce would refuse"
-        yield labelled(f"{verdict} {violation.workload}", violation.message, "red" if violation.refused else "yellow")
+        yield labelled(
+            f"{verdict} {violation.workload}", violation.message, "red" if violation.refused else "yellow"
+        )
     if added := status.uncounted_requests:
         yield labelled("Added to requests, and not counted by Kueue", f"{added.cpu} CPU, {added.memory}")
 
@@ -115,7 +138,9 @@ def _run(run: Summary, tails: Tails, in_full: bool) -> Iterator[RenderableType]:
     if in_full:
         yield from training_view.details(run)
     delivery = plain(run.delivery, _COLOURS.get(run.delivery, "yellow"))
-    yield Text.assemble(("Delivery: ", "dim"), delivery, plain(f"  pods: {_pods(run.pods)}" * bool(run.pods.total)))
+    yield Text.assemble(
+        ("Delivery: ", "dim"), delivery, plain(f"  pods: {_pods(run.pods)}" * bool(run.pods.total))
+    )
     if run.sinks:
         yield _sinks(run)
     for sink in run.sinks:
@@ -125,9 +150,13 @@ def _run(run: Summary, tails: Tails, in_full: bool) -> Iterator[RenderableType]:
             loss for loss in sink.skipped if loss.reason != Reason.LEFT_TO_ANOTHER_POD or run.pods.incomplete
         )
         yield from (labelled(f"Left out of {sink.name}", _loss(loss)) for loss in skipped)
-    yield from (labelled("Note", note) for note in (*run.notes, *(n for sink in run.sinks for n in sink.notes)))
+    yield from (
+        labelled("Note", note) for note in (*run.notes, *(n for sink in run.sinks for n in sink.notes))
+    )
     if run.console == "Hints":
-        yield labelled("Note", "console settings are only hints to tqdm; ConsoleNotLimited says why", "yellow")
+        yield labelled(
+            "Note", "console settings are only hints to tqdm; ConsoleNotLimited says why", "yellow"
+        )
     if run.message:
         yield labelled("Next", run.message, "yellow")
 
@@ -155,5 +184,3 @@ def _loss(loss: Loss) -> str:
     size = f" ({decimal(loss.bytes)})" if loss.bytes else ""
     examples = f", such as {', '.join(loss.examples)}" if loss.examples else ""
     return f"{loss.count:,} {loss.reason}{size}{examples}"
-
-
