@@ -13,7 +13,8 @@ Name = str | os.PathLike[str]
 
 def choose(names: Iterable[Name], where: lookup.Where) -> dict[str, Summary]:
     """A run's label is its title. Where that is not enough, its namespace or its whole URL is added."""
-    runs = lookup.find([as_name(name) for name in names], where)
+    found = lookup.find([as_name(name) for name in names], where)
+    runs = list({(run.key, run.location): run for run in found}.values())
     labels = [[run.title, f"{run.namespace}/{run.title}", run.location.partition("://")[2]] for run in runs]
     uses = Counter((form, label) for forms in labels for form, label in enumerate(forms))
     return {

@@ -110,7 +110,7 @@ class Lookup:
         return [run for run in runs if where.namespace in (None, run.namespace)]
 
     def _forgotten(self, text: str, is_resource: bool) -> list[Summary]:
-        """A survey of all tenants must not take the reader's credentials to every store they name."""
+        """A survey of all tenants must not take the reader's credentials to all their stores."""
         if self._where.all_namespaces:
             return []
         kept = self._kept.values()
@@ -174,10 +174,10 @@ class Lookup:
 
 def find(names: Sequence[str], where: Where) -> list[Summary]:
     lookup = Lookup(where)
-    found = {(run.key, run.location): run for name in names for run in lookup.chosen(name)}
+    found = [run for name in names for run in lookup.chosen(name)]
     for problem in lookup.problems:
         log.warning("%s", problem)
-    return list(found.values())
+    return found
 
 
 def as_url(text: str) -> str:
