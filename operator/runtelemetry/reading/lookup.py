@@ -110,7 +110,7 @@ class Lookup:
         return [run for run in runs if where.namespace in (None, run.namespace)]
 
     def _forgotten(self, text: str, is_resource: bool) -> list[Summary]:
-        """A survey of all tenants must not take the reader's credentials to all their stores."""
+        """A survey of all tenants must not take the reader's credentials to their stores."""
         if self._where.all_namespaces:
             return []
         kept = self._kept.values()
