@@ -127,6 +127,14 @@ def test_hugging_faces_lines_get_their_own_step_or_none(lines_in_buffer, stray_e
     assert len(found) == 60 or (lines_in_buffer > 1 and stray_every < 100)
 
 
+@pytest.mark.parametrize("read_bytes", [50, 997])
+def test_it_does_not_matter_where_a_read_parts_hugging_faces_buffered_lines(read_bytes):
+    flushes = ([*range(first, first + 100, 2)] for first in (2, 102, 202))
+    data = b"".join(b"".join([*map(console.marked, steps), *map(log_line, steps)]) for steps in flushes)
+    found = drawn(*console.chunked(data, range(0, len(data), read_bytes)))["train/loss"]
+    assert found == {step: step for step in range(2, 301, 2)}
+
+
 def test_hugging_face_with_no_bar_has_no_curve():
     assert not drawn(*map(log_line, (10, 20, 30)))
 

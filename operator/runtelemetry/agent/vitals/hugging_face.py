@@ -14,6 +14,7 @@ from runtelemetry.agent.vitals.samples import News, Sample, Values
 
 _MOST_WAITING = 2000
 _MOST_STRAY_MARKS = 8
+_MOST_LINES_AHEAD = 100  # The relay may read stdout a moment before stderr.
 _MISFITS_TOLERATED = 3
 _CHECKED_LINES = 5  # These tell how many steps an epoch has.
 
@@ -35,6 +36,7 @@ class HuggingFace(msgspec.Struct):
     has_bar: bool = False
     wiped: bool = False
     is_buffered: bool = False
+    is_in_order: bool = True  # No line and no mark has been lost since the first.
     total: int = 0  # Of the bar that has been marked, which is the training's.
     count: int = 0
     marks: list[int] = []
@@ -47,7 +49,7 @@ class HuggingFace(msgspec.Struct):
         is_mark, self.wiped, self.has_bar = self.wiped and count > 0, False, True
         if is_mark:
             self.total = total
-            self.marks = [*self.marks[-_MOST_WAITING:], count]
+            self.marks.append(count)
             for line in self.lines:
                 line.next_mark = line.next_mark or count
         if total == self.total and count != self.count:
@@ -59,12 +61,13 @@ class HuggingFace(msgspec.Struct):
     def line(self, values: Values, news: News) -> None:
         if self.has_bar and 0 <= values.get("epoch", -1) < math.inf:
             self.lines.append(_Line(values))
-            del self.lines[:-_MOST_WAITING]
         elif "loss" in values:
             news.samples.append(Sample(None, _tagged(values)))
             news.advance(None)
 
     def pair(self, news: News) -> None:
+        if max(len(self.lines), len(self.marks)) > _MOST_WAITING:
+            self.lose_track()
         if self.bounds is None and self.lines:
             self._calibrate()
         self.is_buffered |= len(self.lines) > _MOST_STRAY_MARKS
@@ -85,11 +88,12 @@ class HuggingFace(msgspec.Struct):
             else:
                 news.samples.append(Sample(self.marks.pop(0), _tagged(self.lines.pop(0).values)))
                 self.bounds, self.misfits = (max(low, least), min(high, most)), 0
-        if max(self.misfits, len(self.lines) if self.bounds else 0) > _MISFITS_TOLERATED and not self.marks:
+        if self.bounds and (self.misfits > _MISFITS_TOLERATED or len(self.lines) > _MOST_LINES_AHEAD):
             self.bounds, self.misfits = None, 0
+            self.lose_track()
 
     def lose_track(self) -> None:
-        self.marks, self.lines = [], []
+        self.marks, self.lines, self.is_in_order = [], [], False
 
     def _calibrate(self) -> None:
         for marks in self._pairings():
@@ -98,17 +102,21 @@ class HuggingFace(msgspec.Struct):
             if low <= high:
                 self.bounds, self.marks = (low, high), marks
                 return
-        if len(self.marks) >= len(self.lines) > _MOST_STRAY_MARKS:
+        if len(self.lines) > 1 and self._own_marks():
             self.lose_track()
 
     def _pairings(self) -> Iterator[list[int]]:
         """The marks that the waiting lines may have, the likeliest first."""
         count, spare = len(self.lines), len(self.marks) - len(self.lines)
-        own = list(dict.fromkeys(line.next_mark for line in self.lines if line.next_mark))
-        if len(own) == count and (count > 1 or not spare):  # Output is not buffered.
+        if (own := self._own_marks()) and (count > 1 or not spare):
             yield own
-        if count > 1 and 0 <= spare <= count // 4 + 1:
+        if self.is_in_order and count > 1 and 0 <= spare <= count // 4 + 1:
             yield from (self.marks[stray:] for stray in range(min(spare, _MOST_STRAY_MARKS) + 1))
+
+    def _own_marks(self) -> list[int]:
+        """If output is not buffered, each line is followed by a mark of its own."""
+        own = list(dict.fromkeys(line.next_mark for line in self.lines if line.next_mark))
+        return own if len(own) == len(self.lines) else []
 
 
 def _tagged(values: Values) -> Values:
