@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from runtelemetry.api.status import PodCounts, RunState, SinkStatus
 from runtelemetry.contract import names
-from runtelemetry.contract.reasons import Reason
+from runtelemetry.contract.reasons import LOSSES, Reason
 from runtelemetry.contract.record import NOTHING_WRITTEN
 from runtelemetry.controller.runs.kubelet import StartFailure
 from runtelemetry.controller.runs.pods import Pod
@@ -17,12 +17,7 @@ _ABOUT_RIGHTS = re.compile(
     r"|ExpiredToken|InvalidToken|Unable to locate credentials)\b"
 )
 _ABOUT_QUOTA = re.compile(r"^ThrottledError:|\bRESOURCE_EXHAUSTED\b")
-_LOSS_REMEDIES: dict[str, str] = {
-    Reason.UNREADABLE: "set agent.runAsUser to the trainer's user",
-    Reason.TOO_MANY_FILES: "narrow spec.paths, or add to spec.exclude",
-    Reason.BACKLOG_FULL: "raise the rate limit, or set a logInterval",
-    Reason.NO_BLOB_BUCKET: "let the pod write to the Vertex instance's bucket",
-}
+_LOSS_REMEDIES = {reason: loss.remedy for reason, loss in LOSSES.items() if loss.remedy}
 
 
 def diagnose(pods: PodCounts, sinks: Sequence[SinkStatus], known: Sequence[Pod]) -> tuple[RunState, str]:
