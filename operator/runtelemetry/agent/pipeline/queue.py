@@ -94,6 +94,8 @@ class FileQueue:
                 self._withdraw(file)
             # Every name is cleared first, since a rotation moves content from one name to the next.
             new = [file for file in changed if not self._offer(file)]
+            for name in {file.family for file in new if file.is_text}:
+                self._depart_if_replaced(name)
             departed = self._departed(began) if new else {}
             for count, file in enumerate(new, 1):
                 self._arrive(file, departed)
@@ -202,6 +204,13 @@ class FileQueue:
             self._ledger.note(_CUT)
         self._depart(entry, Reason.TRUNCATED)
         return False
+
+    def _depart_if_replaced(self, name: str) -> None:
+        """On a shared volume, a log's successor may still wait for its claim when the rotated file comes."""
+        if (entry := self.entry(name)) and not entry.file and (file := self.find(name)):
+            with suppress(OSError), file.open()[1] as content:
+                if not agrees(content, entry):
+                    self._depart(entry, Reason.TRUNCATED)
 
     def _matches(self, entry: Entry, file: WatchedFile) -> bool:
         """Take a version into the entry, if it holds the entry's content."""
