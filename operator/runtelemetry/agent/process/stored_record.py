@@ -68,7 +68,9 @@ class StoredRecord:
         if written is None:  # This first write shows at once if the store cannot be reached.
             return 0
         if record.final:
-            return None if replace(record, updated_at=written.updated_at) == written else 0
+            # Writing the record is a request too, which must not call for another write.
+            same = replace(record, updated_at=written.updated_at, requests=written.requests)
+            return None if same == written else 0
         urgent = health(record) != health(written)
         if not urgent and _progress(record) == _progress(written):
             return None
