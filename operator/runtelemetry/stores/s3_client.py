@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-import boto3
 import botocore.session
 import msgspec
 from botocore.config import Config
@@ -93,9 +92,8 @@ class Client:
             session.set_config_variable("region", region)
         if (credentials := session.get_credentials()) is None:
             raise NoCredentialsError
-        sdk: Any = boto3.Session(botocore_session=session).client(
-            "s3", endpoint_url=self._endpoint or None, config=self._config
-        )
+        # boto3's own session would add a transfer manager that we do not use, and two megabytes.
+        sdk: Any = session.create_client("s3", endpoint_url=self._endpoint or None, config=self._config)
         sdk.meta.events.register("before-send.s3", self._observe)
         self.sdk, self._credentials = sdk, credentials
 
