@@ -70,5 +70,6 @@ def test_a_final_record_is_stored_where_nothing_may_be_overwritten(gcs, start):
     pod.flush()
     pod.finish()
     store = open_store(url, gcs.endpoint)
-    first, *_, last = (json.loads(store.get(each.key)) for each in store.list("run/_runtelemetry/"))
+    records = (each.key for each in store.list("run/_runtelemetry/") if each.key.endswith(".json"))
+    first, *_, last = (json.loads(store.get(key)) for key in records)
     assert (first.get("final"), last["final"], last["sinks"]["events"]["sentItems"]) == (None, True, 2)
