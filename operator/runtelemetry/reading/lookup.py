@@ -80,8 +80,8 @@ class Lookup:
         if not (runs := _by_age(runs) or self.runs(text)):
             causes = "".join(f"; {problem}" for problem in self.problems)
             raise LookupFailedError(
-                f"no run {'matches' if is_glob else 'is named'} {text!r} in {self.cluster.scope} "
-                f"or its buckets{causes}. See `runtelemetry runs`, try -n or -A, or give the URL of its folder"
+                f"no run {'matches' if is_glob else 'is named'} {text!r} in {self.cluster.scope} or its "
+                f"buckets{causes}. See `runtelemetry runs`, try -n or -A, or give the URL of its folder"
             )
         if not is_glob and len(namespaces := sorted({run.namespace for run in runs})) > 1:
             raise LookupFailedError(f"that name is used in {', '.join(namespaces)}; choose one with -n")

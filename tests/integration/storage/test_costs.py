@@ -58,7 +58,7 @@ def test_a_small_object_takes_one_request_whatever_its_name(s3, proxy, minio, mo
 def test_no_request_is_made_while_idle(s3, proxy):
     pod = s3.pod(endpoint=proxy.endpoint, steps=100)
     pod.flush()
-    assert proxy.requests == []
+    assert len(proxy.requests) == 2  # The pod enters its record and its start.
     write(s3.volume / NAME, point(1))
     pod.flush()
     proxy.requests.clear()
@@ -114,7 +114,7 @@ def test_without_soft_delete_gcs_has_one_object(new_place, gcs):
     (bucket,) = gcs.buckets.values()
     bucket.soft_delete_seconds = 0
     data = steady_stream(place.pod(), place.volume, flushes=70, bulk=100)
-    assert [each.data for key, each in bucket.objects.items() if "record.json" not in key] == [data]
+    assert [each.data for key, each in bucket.objects.items() if "_runtelemetry/" not in key] == [data]
 
 
 def test_gcs_gets_no_second_write_to_a_name_within_a_second(tmp_path):
