@@ -12,7 +12,7 @@ spec:
       containers:
         - name: trainer
           # Any image with numpy and tensorboard will do, and the operator's own has both.
-          image: registry.example.com/runtelemetry:0.1.0
+          image: registry.example.com/runtelemetry:0.2.0
           command: [python, /code/train.py]
           volumeMounts:
             - {name: code, mountPath: /code}

@@ -4,4 +4,4 @@ kind: Kustomization
 sortOptions: {order: fifo} # the RunTelemetry must exist before the Job's pod does
 resources: [runtelemetry.yaml, job.yaml]
 configMapGenerator:
-  - {name: spirals-code, files: [train.py]}
+  - {name: spirals-code, files: [train.py], options: {disableNameSuffixHash: true}}

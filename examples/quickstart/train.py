@@ -1,11 +1,13 @@
 """A two-layer network learns to tell two spirals apart. Nothing here knows where its curves go."""
 
 import os
+import sys
 
 import numpy as np
 from tensorboard.summary import Writer
 
-STEPS, BATCH, HIDDEN, LEARNING_RATE, MOMENTUM = 2000, 256, 64, 0.1, 0.9
+STEPS, BATCH, HIDDEN, MOMENTUM = 2000, 256, 64, 0.9
+LEARNING_RATE = float(sys.argv[1]) if sys.argv[1:] else 0.1
 random = np.random.default_rng(0)
 
 
@@ -27,6 +29,8 @@ for step in range(STEPS):
     logits = hidden @ second
     loss = np.mean(np.logaddexp(0, logits) - labels * logits)
     accuracy = np.mean((logits > 0) == labels)
+    if loss > 100:
+        raise FloatingPointError(f"the loss has diverged to {loss:.0f}")
 
     error = (1 / (1 + np.exp(-logits)) - labels) / BATCH
     hidden_error = np.outer(error, second) * (1 - hidden**2)

@@ -22,7 +22,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: tensorboard
-          image: registry.example.com/runtelemetry:0.1.0
+          image: registry.example.com/runtelemetry:0.2.0
           args:
             - open
             - s3://telemetry/research # Add --endpoint=URL for a store other than Amazon S3.

@@ -15,9 +15,9 @@ CLOSED = (
 )
 TIMED_OUT = "echo 'RuntimeError: Timed out waiting 5000ms for recv operation to complete'; exit 1"
 TRACEBACK = "printf 'Traceback (most recent call last):\\n  File \"train.py\", line 1\\n%s\\n'"
-FAILURES = {
+FAILURES = {  # The kubelet turns $$ into $.
     "raises": (f"{TRACEBACK} 'ValueError: bad batch'; exit 1", CLOSED, "Exception"),
-    "killed": ("kill -9 $$", CLOSED, "Killed"),
+    "killed": ("kill -9 $$$$", CLOSED, "Killed"),
     "loader": (
         f"{TRACEBACK} 'RuntimeError: DataLoader worker (pid 7) is killed by signal: Killed.'; exit 1",
         CLOSED,

@@ -40,3 +40,4 @@ class Reply(Wire, frozen=True):
     tensorboard: str = ""  # projects/P/locations/L/tensorboards/T
     next_seconds: float = CHECK_IN_SECONDS
     trainer_exit: TrainerExit | None = None  # What the kubelet saw, for the record of a pod with no relay.
+    stopping: bool = False  # The pod is being deleted or evicted.

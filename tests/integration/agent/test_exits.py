@@ -81,3 +81,11 @@ def test_the_last_flush_asks_for_the_exit_for_two_seconds(settings_with, monkeyp
     monkeypatch.setattr(check_in, "post", post)
     end = pod.finish().trainer_exit
     assert (end and end.code) == code and pod.clock.now() - began < 2.5
+
+
+def test_a_pod_that_is_deleted_with_no_relay_is_recorded_as_stopped(settings_with, monkeypatch):
+    pod = Pod(settings_with(controller=Controller("127.0.0.1", 1, "", "")))
+    monkeypatch.setattr(check_in, "post", lambda *_: Reply(stopping=True))
+    assert pod.flush(60).trainer_exit is None  # The trainer still has its grace period.
+    record = pod.finish()
+    assert (record.trainer_exit.stopped, record.earlier_lives) == (True, 0)

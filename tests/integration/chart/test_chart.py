@@ -185,7 +185,7 @@ def test_every_option_is_accepted_and_passes_restricted_pod_security(cluster):
     deployments = cluster.get("deployments", f"--namespace={NAMESPACE}")["items"]
     containers = [each["spec"]["template"]["spec"]["containers"][0] for each in deployments]
     variables = {entry["name"]: entry["value"] for container in containers for entry in container["env"]}
-    assert variables["RUNTELEMETRY_IMAGE"] == "registry.example.com/runtelemetry:0.1.0@sha256:" + "a" * 64
+    assert variables["RUNTELEMETRY_IMAGE"] == "registry.example.com/runtelemetry:0.2.0@sha256:" + "a" * 64
     assert variables["RUNTELEMETRY_IMAGE_PULL_SECRETS"] == "one,two"
     assert variables["RUNTELEMETRY_MAX_INSTANCES_PER_NAMESPACE"] == "0"
     # The kubelet turns $$ back into $.

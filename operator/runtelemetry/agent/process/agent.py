@@ -128,7 +128,10 @@ class Agent:
     def apply(self, reply: Reply) -> None:
         """Take the controller's word. Each user of a limit keeps the stricter of it and its own."""
         self.allowance.apply(reply)
-        self.lives.hear(reply.trainer_exit, self._clock.wall())
+        if reply.stopping and self._scanning.ending and reply.trainer_exit is None:
+            self.lives.assume_stopped(self._clock.wall())
+        else:
+            self.lives.hear(reply.trainer_exit, self._clock.wall())
         before, self._reply = self._reply, reply
         if reply.tensorboard != before.tensorboard:
             self._wake_sinks()

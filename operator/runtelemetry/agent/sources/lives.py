@@ -112,6 +112,12 @@ class Lives:
             else:
                 self._keep(replace(history, latest=self._ended(latest, end)))
 
+    def assume_stopped(self, now: float) -> None:
+        """The kubelet reports no exit of a pod that it is stopping until we have ended too."""
+        with self._lock:
+            if self.history().latest.end is None:
+                self.hear(TrainerExit(128 + signal.SIGTERM, now, stopped=True), now)
+
     def _unread(self) -> bytes:
         # The trainer can write here too, so it is opened with the same care as a watched file.
         if self._folder:

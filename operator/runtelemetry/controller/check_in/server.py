@@ -66,6 +66,7 @@ class CheckIns:
         return Reply(
             lease=pod.lease,
             trainer_exit=pod.trainer.last_exit(),
+            stopping=pod.trainer.stop is not None,
             limits=self._cluster.limits_for(pod),
             tensorboard=tensorboard,
             next_seconds=CHECK_IN_SECONDS
