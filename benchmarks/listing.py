@@ -87,7 +87,7 @@ def listing(minio, runs, ranks):
             usage = measure([sys.executable, "-m", "runtelemetry", *command], stdout=output)
         found = json.loads(printed.read_text())
     assert [(run["step"], run["pods"]["complete"]) for run in found] == [(98, ranks)] * runs
-    note = f"{link.requests / runs:.1f} requests a run; {usage.cpu_seconds:.1f} s of CPU; {usage.peak_mib:.0f} MiB"
+    note = f"{link.requests / runs:.1f} requests a run; {usage.cpu_seconds:.1f} s of CPU"
     work = f"{runs:,} runs of {ranks} ranks: wall time"
     return Row(work, usage.wall_seconds, "s", {}, "5 s", usage.wall_seconds <= 5, note)
 

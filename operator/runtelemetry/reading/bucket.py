@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from runtelemetry.api.status import Summary
 from runtelemetry.contract.record import DeliveryRecord
-from runtelemetry.contract.vitals import MOST_METRICS, as_number
 from runtelemetry.contract.workload import RUN_ID
 from runtelemetry.controller.runs.pods import Place
 from runtelemetry.errors import LookupFailedError
@@ -17,6 +16,7 @@ from runtelemetry.reading import records
 from runtelemetry.reading.files import in_parallel, read_record
 from runtelemetry.runs import index, training
 from runtelemetry.runs.index import Entry
+from runtelemetry.runs.tags import for_summary, loss_rank
 from runtelemetry.stores import open_store
 from runtelemetry.stores.layout import INDEX, OURS, RECORD_NAME, STAGING_FOLDERS
 
@@ -149,12 +149,7 @@ def with_latest_values(run: Summary) -> Summary:
     from runtelemetry.reading.scalars import latest_values  # Only this needs NumPy.
 
     run.step, values = latest_values(open_store(run.location, run.endpoint))
-    losses = sorted(
-        (tag for tag in values if "loss" in tag.lower()), key=lambda tag: ("val" in tag, len(tag))
-    )
-    run.metrics = {
-        tag: as_number(values[tag]) for tag in list(dict.fromkeys([*losses, *values]))[:MOST_METRICS]
-    }
-    run.loss_tag = losses[0] if losses else ""
+    run.loss_tag = max(filter(loss_rank, values), key=loss_rank, default="")
+    run.metrics = for_summary(values, run.loss_tag)
     run.columns = training.columns(run)
     return run

@@ -147,6 +147,12 @@ def test_an_announced_pause_is_waited_for(lines, healthy, stalled):
     assert (run.after(healthy).health, run.after(stalled).health) == ("Healthy", "Stalled")
 
 
+@pytest.mark.parametrize(("start_up", "health"), [(20, "Stalled"), (400, "Healthy")])
+def test_one_burst_of_steps_is_a_hang_unless_a_buffer_may_have_held_it(start_up, health):
+    burst = "".join(f"step {step} loss=2\n" for step in range(50)).encode()
+    assert Watched().prints(burst, every=start_up).after(280).health == health
+
+
 def test_settings_and_silence():
     assert Watched().steps(count=1).after(31, stall_seconds=30).health == "Stalled"
     assert Watched().steps().after(9999, enabled=False).health is None

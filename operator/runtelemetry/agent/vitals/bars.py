@@ -2,7 +2,8 @@
 
 import msgspec
 
-from runtelemetry.agent.vitals.samples import EVALUATION, News, Sample, Values, is_counter
+from runtelemetry.agent.vitals.samples import News, Sample, Values, is_counter
+from runtelemetry.runs.tags import EVALUATION
 
 
 class Lightning(msgspec.Struct):

@@ -8,10 +8,11 @@ import msgspec
 from runtelemetry.agent.vitals import samples
 from runtelemetry.agent.vitals.bars import Keras, Lightning
 from runtelemetry.agent.vitals.hugging_face import HuggingFace
-from runtelemetry.agent.vitals.samples import EVALUATION, News, Sample, Values
+from runtelemetry.agent.vitals.samples import News, Sample, Values
 from runtelemetry.agent.vitals.series import MOST_TAGS, Series
 from runtelemetry.relay.formats import COMPOSER, FORMATS, HUGGING_FACE, RANK_PREFIX
 from runtelemetry.relay.shapes import COLOURS
+from runtelemetry.runs.tags import EVALUATION
 
 FindOwnStep = Callable[[str], tuple[int, slice, dict[str, str | None]] | None]
 

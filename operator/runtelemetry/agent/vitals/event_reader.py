@@ -6,8 +6,8 @@ from itertools import islice
 from runtelemetry.agent.discovery.files import WatchedFile
 from runtelemetry.agent.pipeline.stages import Chunk, Processor
 from runtelemetry.agent.sources.scalars import points_in
-from runtelemetry.agent.vitals.samples import EVALUATION, Sample
-from runtelemetry.agent.vitals.track import counts_steps
+from runtelemetry.agent.vitals.samples import Sample
+from runtelemetry.runs.tags import EVALUATION, counts_steps
 
 _MOST_KINDS, _MOST_FOLLOWED = 256, 6
 _SPREAD = _LATEST = 32

@@ -17,6 +17,7 @@ SLOW_FACTOR, SLOW_WINDOWS, WINDOW_SECONDS = 1.4, 5, 60
 _MOST_LEARNED_SECONDS = 1800  # A hang that has passed must not excuse the next.
 _WRITER_DELAY_SECONDS = 150  # An event file may still bring the steps from before a pause.
 _KNOWN_GAPS, _KEPT_GAPS, _KEPT_WINDOWS = 3, 15, 60
+_MANY_REPORTS = 10
 _SAME_ARRIVAL_SECONDS = 0.5
 
 
@@ -25,6 +26,8 @@ class Pulse(msgspec.Struct):
     stepped_at: dict[str, float] = {}  # These two are by source.
     gaps: dict[str, list[float]] = {}
     longest: float = 0
+    reports: int = 0
+    first_wait: float = 0  # From the trainer's start to its first step.
     announced_at: float | None = None
     over_at: float | None = None  # When the announced pause was said to be over.
     window: tuple[float, int] | None = None  # The time and the step at which it opened.
@@ -40,6 +43,7 @@ class Pulse(msgspec.Struct):
             if (gap := now - self.stepped_at.get(source, now)) > _SAME_ARRIVAL_SECONDS:
                 self.gaps[source] = [*self.gaps.get(source, []), gap][-_KEPT_GAPS:]
             self.stepped_at[source] = now
+            self.reports += len({each.step for each in news.samples}) or 1
             if step is not None:
                 self._pace(step, now)
             if source == "console" or now - (self.announced_at or now) > _WRITER_DELAY_SECONDS:
@@ -71,9 +75,13 @@ class Pulse(msgspec.Struct):
         return f"A step takes {median(recent):.3g} s, and took {median(earlier):.3g} s earlier in the run"
 
     def _limit(self, alive_at: float) -> float:
-        if (usual := self.usual_gap) is None:
-            return max(UNKNOWN_RHYTHM_SECONDS, USUAL_GAPS * self.longest)
-        learned = min(LONGEST_GAPS * self.longest, _MOST_LEARNED_SECONDS)
+        usual, longest = self.usual_gap, self.longest
+        if usual is None:
+            if self.reports < _MANY_REPORTS:
+                return max(UNKNOWN_RHYTHM_SECONDS, USUAL_GAPS * longest)
+            # So many at once were quick, or else were held back for at most as long as we waited for them.
+            usual, longest = longest, 2 * self.first_wait
+        learned = min(LONGEST_GAPS * longest, _MOST_LEARNED_SECONDS)
         limit = max(LEAST_STALL_SECONDS, USUAL_GAPS * usual, learned)
         if self.announced_at is None:
             return limit

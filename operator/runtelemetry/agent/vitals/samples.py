@@ -8,8 +8,6 @@ from typing import Literal, NamedTuple
 Values = dict[str, float]
 Pause = Literal["began", "ended"]
 
-EVALUATION = re.compile(r"(?i)(?<![a-z])(?:eval(?:uat[a-z]+)?|val(?:id[a-z]*)?|test(?:ing)?)(?![a-z])")
-
 # A time, a version, a fraction, an id and an amount such as 1.2k are not numbers.
 _VALUE = (
     r"""(?:np\.\w+\(|tensor\(|Array\(|[\["'])?"""

@@ -3,10 +3,11 @@
 import msgspec
 
 from runtelemetry.agent.vitals.pulse import LEAST_STALL_SECONDS, UNKNOWN_RHYTHM_SECONDS, Pulse
-from runtelemetry.agent.vitals.samples import EVALUATION, News, Sample
-from runtelemetry.agent.vitals.track import Track, counts_steps
+from runtelemetry.agent.vitals.samples import News, Sample
+from runtelemetry.agent.vitals.track import Track
 from runtelemetry.contract.settings import Health
-from runtelemetry.contract.vitals import MOST_METRICS, HealthState, Vitals, as_number
+from runtelemetry.contract.vitals import HealthState, Vitals
+from runtelemetry.runs.tags import EVALUATION, counts_steps, for_summary
 
 
 class Signs(msgspec.Struct):
@@ -61,13 +62,12 @@ class Signs(msgspec.Struct):
         values = self.console.values | self.events.values
         if step is None and not (state or values):
             return None
-        tags = sorted(filter(counts_steps, values), key=lambda tag: _interest(tag, track.loss_tag))
         total = self.total if self.total and step is not None and step <= self.total else None
         usual_gap = self.pulse.usual_gap
         return Vitals(
             step=step,
             total_steps=total,
-            metrics={tag: as_number(float(f"{values[tag]:.7g}")) for tag in tags[:MOST_METRICS]},
+            metrics=for_summary(values, track.loss_tag),
             loss_tag=track.loss_tag,
             curve=track.even_curve(),
             first_step=self.first_step,
@@ -91,6 +91,8 @@ class Signs(msgspec.Struct):
         return "Healthy", ""
 
     def _take(self, source: str, track: Track, news: News, now: float) -> None:
+        if self.pulse.alive_at is None:
+            self.pulse.first_wait = now - self.began_at
         if news.step is not None:
             if self.pulse.alive_at is None:  # The other source's step is from before a resume.
                 self.console.step = self.events.step = None
@@ -99,7 +101,3 @@ class Signs(msgspec.Struct):
                 losses = (each.step for each in news.samples if track.loss_tag in each.values)
                 self.first_step = min([news.step, *(step for step in losses if step is not None)])
         self.pulse.take(source, news, self.step, now)
-
-
-def _interest(tag: str, loss_tag: str) -> tuple[bool, bool]:
-    return tag != loss_tag, not ("loss" in tag.lower() or EVALUATION.search(tag))

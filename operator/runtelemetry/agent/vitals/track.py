@@ -7,29 +7,16 @@ from functools import lru_cache
 
 import msgspec
 
-from runtelemetry.agent.vitals.samples import EVALUATION, Sample, Values
+from runtelemetry.agent.vitals.samples import Sample, Values
 from runtelemetry.contract.vitals import MOST_CURVE_POINTS
+from runtelemetry.runs.tags import loss_rank
 
 STANDING_SECONDS = 10
 _MISSING_LOSSES = 3
 _OVERFLOWS = 25  # Loss scaling overflows up to some 16 times in a row while it looks for its scale.
 _MOST_TAGS, _LONGEST_TAG = 256, 100
 _KEPT_POINTS = 4 * MOST_CURVE_POINTS
-_USUAL_LOSS = re.compile(r"(?i)(?:(?:train(?:ing)?|learning|lm|reduced_train|batch)[/_ ])?loss(?:/train.*)?")
 _GRADIENT_NORM = re.compile(r"(?i)grad(?:ient)?[_ -]?norm$")
-
-
-def counts_steps(tag: str) -> bool:
-    """Megatron writes each curve a second time, as "lm loss vs samples"."""
-    return " vs " not in tag
-
-
-@lru_cache(1024)
-def loss_rank(tag: str) -> int:
-    """How surely a tag is the training loss. At 0 it is not."""
-    if "loss" not in tag.lower() or "scal" in tag.lower() or EVALUATION.search(tag) or not counts_steps(tag):
-        return 0
-    return 3 if _USUAL_LOSS.fullmatch(tag) else 1 if "epoch" in tag or tag.count("train") > 1 else 2
 
 
 @lru_cache(1024)
