@@ -32,7 +32,7 @@ FORMATS = (
     Format("maxtext", "step", rf"completed step: {_STEP},"),
     Format("maxtext", "step", rf"(?<=eval after )train step {_STEP},", thinned=False),
     Format("torchtitan", "step", rf"step:(?<!\wstep:) +{_STEP} +loss:"),
-    Format("nemo", "|", rf"Training epoch \d+, iteration \d+/\d+ \|.{0, 200}? global_step: {_STEP} \|"),
+    Format("nemo", "|", rf"Training epoch \d+, iteration \d+/\d+ \|.{{0,200}}? global_step: {_STEP} \|"),
     Format("megatron", "|", rf"iteration +{_STEP}/ *{_TOTAL} \|", separator=r"\|"),
     Format("megatron", "|", rf"(?<=loss at )iteration {_STEP} \|", separator=r"\|", thinned=False),
     COMPOSER,
