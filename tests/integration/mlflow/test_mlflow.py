@@ -369,14 +369,17 @@ def test_check_tries_a_write_and_leaves_nothing(server, proxy, experiment, tmp_p
 
 def test_run_and_sync_need_no_other_destination(server, experiment, the_run, tmp_path, logs):
     manifest = tmp_path / "rt.json"
-    manifest.write_text(json.dumps(resource(mlflow={"trackingUri": server.url, "experiment": experiment})))
+    mlflow = {"trackingUri": server.url, "experiment": experiment}
+    manifest.write_text(json.dumps(resource(mlflow=mlflow, console={})))
+    script = "for n in 1 2 3 4 5 6 7 8; do echo step: $n, loss: 0.$n; done; exit 3"
 
     def command(verb, *words):
         start = [sys.executable, "-m", "runtelemetry", verb, "-f", manifest, "--name", "mine"]
         return subprocess.run([*start, *words], capture_output=True, text=True).returncode
 
     append(logs, scalars([1]))
-    assert command("run", "--dir", logs, "--", "sh", "-c", "exit 3") == 3
+    assert command("run", "--dir", logs, "--", "sh", "-c", script) == 3
     append(logs, scalars([2]))
     assert command("sync", logs) == 0
-    assert (server.curves(the_run()), the_run()["status"]) == ({"loss": [1, 2]}, "FAILED")
+    assert server.curves(the_run()) == {"loss": [1, 2], "console -- loss": list(range(1, 9))}
+    assert the_run()["status"] == "FAILED"
