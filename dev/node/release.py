@@ -88,7 +88,11 @@ class Release:
     def _webhook_is_reached(self) -> bool:
         """Its Service begins to work a moment after Helm has seen its pods ready."""
         probe = ("probe", "--image=none", f"--labels={names.NAME_LABEL}=none", "--dry-run=server")
-        return names.ADMISSION_ANNOTATION in self.cluster.kubectl("run", *probe, "--output=json").stdout
+        command = ("--command", "--", "true")  # A policy may refuse a pod that has none.
+        return (
+            names.ADMISSION_ANNOTATION
+            in self.cluster.kubectl("run", *probe, "--output=json", *command).stdout
+        )
 
     def helm(self, verb: str, *arguments: object, **options):
         return self.cluster.helm(verb, NAME, *arguments, f"--namespace={NAMESPACE}", **options)
