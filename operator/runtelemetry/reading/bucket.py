@@ -35,9 +35,11 @@ class _Visit(NamedTuple):
 
 
 class Bucket:
-    def __init__(self, url: str, endpoint: str, *, every_record: bool = False) -> None:
+    def __init__(
+        self, url: str, endpoint: str, *, every_record: bool = False, reads_events: bool = True
+    ) -> None:
         self._url, self._endpoint, self._every_record = url.rstrip("/"), endpoint, every_record
-        self._store = open_store(url, endpoint)
+        self._store, self._reads_events = open_store(url, endpoint), reads_events
 
     def runs(
         self, skip: Collection[str] = (), wanted: Callable[[str], bool] = lambda _: True
@@ -121,7 +123,7 @@ class Bucket:
                 return None
             below = {own.removeprefix(folder): record for own, record in found.items()}
             run = records.summary_of(self._place(folder, found.values()), below, (), time.time())
-            return run if run.metrics else with_latest_values(run)
+            return with_latest_values(run) if self._reads_events and not run.metrics else run
 
         return list(filter(None, in_parallel(summary, list(by_run.values()))))
 

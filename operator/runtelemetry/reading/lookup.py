@@ -37,8 +37,8 @@ class Where:
 class Lookup:
     """The cluster is asked first, and a bucket for what the cluster has forgotten."""
 
-    def __init__(self, where: Where) -> None:
-        self._where = where
+    def __init__(self, where: Where, reads_events: bool = True) -> None:
+        self._where, self._reads_events = where, reads_events
         self.problems: list[str] = []  # Each names a place that could not be searched.
 
     @cached_property
@@ -151,7 +151,12 @@ class Lookup:
             return []
 
     def _bucket(self, url: str, endpoint: str = "", every_record: bool = False) -> Bucket:
-        return Bucket(url, _endpoint(url, endpoint, self._where), every_record=every_record)
+        return Bucket(
+            url,
+            _endpoint(url, endpoint, self._where),
+            every_record=every_record,
+            reads_events=self._reads_events,
+        )
 
     def _plain_folder(self, url: str) -> Summary:
         """No record describes it, but it may hold event files all the same."""
@@ -173,7 +178,8 @@ class Lookup:
 
 
 def find(names: Sequence[str], where: Where) -> list[Summary]:
-    lookup = Lookup(where)
+    """For those who go on to read the runs' files, so a run of release 0.1.0 comes without its values."""
+    lookup = Lookup(where, reads_events=False)
     found = [run for name in names for run in lookup.chosen(name)]
     for problem in lookup.problems:
         log.warning("%s", problem)

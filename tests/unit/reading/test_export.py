@@ -10,7 +10,7 @@ import pytest
 
 import runtelemetry
 from runtelemetry.stores import open_store
-from testkit.run_folders import EVENTS, points, summary
+from testkit.run_folders import EVENTS, points, put_pod, summary
 from tests.integration.upgrade.sample import SAMPLES
 
 
@@ -104,3 +104,10 @@ def test_what_release_0_1_0_stored_is_exported(store, cli, name):
     table = rows(cli("export", store.url()))[1:]
     assert sorted([tag, int(step)] for _, _, _, tag, step, *_ in table) == sorted(sample["points"])
     assert {row[1] for row in table} == {"0"}
+
+
+def test_finding_a_run_without_an_index_reads_no_events(store, fetched):
+    put_pod(store, "rank-0", "a")
+    store.put(f"rank-0/{EVENTS}", points([1]))
+    assert list(runtelemetry.read_scalars(store.url())["run"]) == ["llama"]
+    assert [key for key, _ in fetched].count(f"rank-0/{EVENTS}") == 1
