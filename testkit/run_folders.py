@@ -21,9 +21,9 @@ def points(steps, tag="loss", value=None):
     return b"".join(frame(event.SerializeToString()) for event in events)
 
 
-def put_pod(store, folder, pod, started_at=1.0, rank=0, consoles=(), **fields):
+def put_pod(store, folder, pod, started_at=1.0, rank=0, attempt=0, consoles=(), **fields):
     """A pod's record, and for each container in `consoles` the pieces of its archive."""
-    identity = Identity("research", "llama", rank=rank, pod=pod)
+    identity = Identity("research", "llama", rank=rank, attempt=attempt, pod=pod)
     record = DeliveryRecord(RECORD_VERSION, identity, started_at, started_at, **{"sinks": {}} | fields)
     own = f"{folder}/_runtelemetry/{pod}".lstrip("/")
     store.put(f"{own}/record.json", msgspec.json.encode(record))

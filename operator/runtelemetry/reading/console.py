@@ -89,7 +89,9 @@ def lives(store: Store, pods: Sequence[Pod], container: str | None = None) -> li
         trainer = (record and record.container) or next(iter(pod.consoles), "")
         archive = Archive(store, pod.consoles.get(container or trainer, []))
         exits = record.earlier_exits if record else ()
-        first = found[-1].attempts.stop if found else 0
+        # A pod whose rank is its own name has no predecessor of that rank, so its workload counts for us.
+        first = record.identity.attempt if record and record.identity.rank == record.identity.pod else 0
+        first = found[-1].attempts.stop if found else first
         last = first + max(record.earlier_lives if record else 0, len(exits))
         ends = [each.console_end for each in exits] if container in (None, trainer) else []
         if ends and _has_gaps(pod):

@@ -53,8 +53,9 @@ def read_scalars(
         warnings.warn(problem, stacklevel=2)
     names = np.array(list(curves), object).reshape(-1, len(CurveName._fields))
     sizes = [len(curve.step) for curve in curves.values()]
-    texts = [column.repeat(sizes) for column in names.T]
-    return dict(zip(COLUMNS, (*texts, *joined(curves.values())), strict=True))
+    numbers = joined(curves.values())
+    curves.clear()  # The columns of text can then have its memory.
+    return dict(zip(COLUMNS, (*(column.repeat(sizes) for column in names.T), *numbers), strict=True))
 
 
 def named_curves(

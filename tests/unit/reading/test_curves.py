@@ -9,6 +9,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.util.tensor_util import make_ndarray, make_tensor_proto
 
 from runtelemetry.agent.sources.records import frame
+from runtelemetry.agent.sources.scalars import points_in
 from runtelemetry.reading import columns, scalars
 from runtelemetry.reading.files import RunFiles
 from runtelemetry.reading.scalars import latest_values, read_curves
@@ -98,6 +99,20 @@ def test_damage_costs_only_its_own_records_and_is_counted(store, monkeypatch, se
     steps, (warning,) = steps_of(store)
     assert steps == [step for step in range(200) if step not in harmed]
     assert f"skipped {sum(len(records[step]) for step in harmed):,} bytes of file://" in warning
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_nonsense_with_sound_checksums_reads_as_in_the_agent(store, seed):
+    random, payloads = Random(seed), []
+    for _ in range(60):
+        payload = bytearray(random_event(random, ["simple", "float16", "int64"])[12:-4])
+        payload[random.randrange(len(payload))] = random.randrange(256)
+        payloads += [bytes(payload)] * 10
+    store.put(EVENTS, b"".join(map(frame, payloads)))
+    expected = defaultdict(list)
+    for tag, *point in (each for payload in payloads for each in points_in(payload)):
+        expected[tag].append(tuple(point))
+    assert repr(read(store, all_attempts=True)) == repr((dict(sorted(expected.items())), []))
 
 
 @pytest.mark.parametrize("size", [1, 11, 12, 20])

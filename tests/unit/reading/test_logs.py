@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from runtelemetry.api.status import Failure
+from runtelemetry.api.status import Attempt, Failure
 from runtelemetry.cli.logs import log
 from runtelemetry.contract.reasons import Reason
 from runtelemetry.contract.record import Omission, SinkRecord, TrainerExit
@@ -52,6 +52,20 @@ def test_attempts_count_over_pods_and_restarts(logs, retried):
 def test_the_rank_that_failed_is_the_default(logs, retried, store, found):
     found[0] = summary(store, failure=Failure(rank="1", pod="b", at=datetime.now(UTC)))
     assert (logs().stdout, logs("--rank", 0, "--tail", 1).stdout) == ("other\n", "c2\n")
+
+
+def test_an_attempt_brings_the_rank_that_failed_in_it(logs, retried, store, found):
+    failure = Failure(rank="1", pod="b", at=datetime.now(UTC))
+    found[0] = summary(
+        store, history=[Attempt(number=0, state="Failed", started_at=failure.at, failure=failure)]
+    )
+    assert (logs("--attempt", 0).stdout, logs("--attempt", 1).stdout) == ("other\n", "b1\n")
+
+
+def test_pods_that_have_no_rank_count_as_their_job_does(logs, store):
+    for attempt, pod in enumerate("ba"):
+        put_pod(store, f"rank-{pod}", pod, rank=pod, attempt=attempt, consoles={"t": [pod.encode()]})
+    assert [logs("--attempt", n).stdout for n in range(2)] == ["b\n", "a\n"]
 
 
 def test_mistakes_get_the_choices(logs, retried, store, found):

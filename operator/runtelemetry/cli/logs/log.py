@@ -35,7 +35,8 @@ class Log:
         (self._run,) = runs.values()
         self._name, self._where, self._wanted = name, where, wanted
         self._store = store_of(self._run, where)
-        self._rank = wanted.rank or (self._run.failure and self._run.failure.rank)
+        chosen = next((each for each in self._run.history if each.number == wanted.attempt), self._run)
+        self._rank = wanted.rank or (chosen.failure and chosen.failure.rank)
         self._read_to: dict[str, int] = {}  # The keys are the pods' own folders.
         self._heading = ""
         self._attempt_has_ended = False
@@ -46,8 +47,8 @@ class Log:
         if not any(life.archive.size for life in found):
             raise LookupFailedError(self._why_nothing(files))
         if not (chosen := self._chosen(found)):
-            last = found[-1].attempts[-1]
-            raise LookupFailedError(f"rank {self._rank} has attempts 0 to {last}; choose one with --attempt")
+            known = f"{found[0].attempts[0]} to {found[-1].attempts[-1]}"
+            raise LookupFailedError(f"rank {self._rank} has attempts {known}; choose one with --attempt")
         yield from self._new_lines(chosen, tail)
 
     def follow(self, tail: int | None) -> Iterator[list[str]]:
@@ -74,8 +75,12 @@ class Log:
         return all(has_ended(run) for run in again if run.key == self._run.key)
 
     def _lives(self, files: RunFiles) -> list[Life]:
-        self._rank = self._rank or next(iter(files.ranks()), None)
-        return lives(self._store, files.pods(self._rank or ""), self._wanted.container)
+        def lives_of(rank: str) -> list[Life]:
+            return lives(self._store, files.pods(rank), self._wanted.container)
+
+        if not self._rank and (ranks := files.ranks()):
+            self._rank = next((rank for rank in ranks if self._chosen(lives_of(rank))), ranks[0])
+        return lives_of(self._rank or "")
 
     def _chosen(self, found: list[Life]) -> list[Life]:
         if (attempt := self._wanted.attempt) is None:
