@@ -14,7 +14,7 @@ from runtelemetry.injection.pods import Json
 from runtelemetry.relay import launch
 
 _A_DAY = 86400
-# The relay takes 15 MiB of its container's memory. Its runtime and spool take 100 MiB of the pod's disk.
+# The relay takes 15 MiB of its container's memory. Its runtime, spool and curves take 140 MiB of disk.
 _LEAST_MEMORY_MIB = 64
 _LEAST_DISK_MIB = 256
 

@@ -112,7 +112,8 @@ def _destinations(settings: Settings) -> object:
     """What was sent to one place has not been sent to another."""
     storage, vertex, logging = settings.storage, settings.vertex, settings.cloud_logging
     return (
-        storage and (storage.url, storage.path, storage.endpoint),
+        # A run has no id here, so that level is not there, as it was not under release 0.1.0.
+        storage and (storage.url, storage.path.replace("/{run_id}", ""), storage.endpoint),
         vertex and (vertex.project, vertex.region, vertex.tensorboard, vertex.experiment),
         logging and (logging.project, logging.log_name),
         # Without MLflow there is no fourth part, so the state of release 0.1.0 is still found.
