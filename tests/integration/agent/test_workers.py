@@ -86,8 +86,8 @@ def test_a_sink_that_cannot_be_built_is_tried_again(start, settings_with, watche
 def test_health_waits_for_acknowledged_data_however_late(start, settings_with, watched, tmp_path):
     agent = start(settings_with())
     wait_for(lambda: agent.record().sinks["events"].location)
+    wait_for(lambda: stored_record(tmp_path), ignoring=FileNotFoundError)
     assert agent.record().sinks["events"].state == "waiting"
-    assert not (tmp_path / "bucket").exists()
     write(watched / NAME, header(), point(7))
     wait_for(lambda: stored_record(tmp_path).sinks["events"].state == "ok", ignoring=FileNotFoundError)
     assert not stored_record(tmp_path).final

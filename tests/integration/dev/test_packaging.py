@@ -47,7 +47,7 @@ def test_the_installed_command_delivers_a_training_run(source, tmp_path):
         command, "run", "-f", "rt.yaml", "--dir", "in", "--", python, QUICKSTART / "train.py", cwd=tmp_path
     )
     assert "step 2000" in done.stdout
-    (written,), (delivered,) = ((tmp_path / folder).rglob("*tfevents*") for folder in ("in", "out"))
+    (written,), (delivered,) = tmp_path.glob("in/*tfevents*"), tmp_path.glob("out/**/rank-0/*tfevents*")
     assert delivered.stat().st_size > 0.99 * written.stat().st_size
     assert "status" in run(venv / "bin" / "kubectl-runtelemetry", "--help", cwd=tmp_path).stdout
 

@@ -231,4 +231,5 @@ def test_a_restart_over_unchanged_folders_takes_one_listing(new_pod, logs, bucke
     bucket.calls.clear()
     pod.restart()
     assert all_whole(pod.finish())
-    assert [call for call in bucket.calls if call != "upload"] == ["list"] and len(bucket.calls) <= 3
+    assert [call for call in bucket.calls if call != "upload"] == ["list"]
+    assert len(bucket.calls) <= 5  # The record and the run's index are written at the start and at the end.

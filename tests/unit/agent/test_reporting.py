@@ -13,7 +13,7 @@ from runtelemetry.agent.process.stored_record import StoredRecord
 from runtelemetry.contract.arithmetic import shortened_to
 from runtelemetry.contract.reasons import Reason
 from runtelemetry.contract.record import DeliveryRecord, Omission, SinkRecord
-from runtelemetry.contract.settings import Identity
+from runtelemetry.contract.settings import Identity, Settings, Storage
 from testkit.pod import FakeClock
 
 SINKS = ("events", "artifacts", "console", "vertex", "cloudLogging")
@@ -99,8 +99,9 @@ def test_the_state_of_a_later_release_is_not_misread(tmp_path):
 def test_the_record_is_rewritten_rarely_and_a_change_during_a_pause_follows_it():
     clock, writes, day = FakeClock(), [], 86400
     record = DeliveryRecord(1, Identity("n", "r"), 0, 0, {"events": SinkRecord()})
-    store = SimpleNamespace(put=lambda *_: writes.append((now, record)))
-    keeper = StoredRecord(lambda: store, "record.json", clock, lambda: record)
+    store = SimpleNamespace(put=lambda _, data: data and writes.append((now, record)))
+    settings = Settings(record.identity, (), storage=Storage("s3://bucket", "{run_name}"))
+    keeper = StoredRecord(settings, lambda: store, clock, lambda: record, lambda: False)
     due = None
     for now in range(0, 2 * day, 30):
         clock.sleep(30)
@@ -109,7 +110,9 @@ def test_the_record_is_rewritten_rarely_and_a_change_during_a_pause_follows_it()
         if changed or now < 600 or (due is not None and now >= due):
             pause = keeper.flush()
             due = pause and now + pause
-    assert writes[0][0] == 600 and writes[-1][0] <= day + 3600 and 24 <= len(writes) <= 33
+    assert (
+        [at for at, _ in writes[:2]] == [0, 600] and writes[-1][0] <= day + 3600 and 24 <= len(writes) <= 33
+    )
     assert writes[-1][1] == record
     record = replace(record, final=True)
     keeper.flush()
