@@ -14,6 +14,7 @@ from dev import REPOSITORY
 TITLES = {
     "live_events": "Live events to S3",
     "cold_load": "TensorBoard's cold load",
+    "reading": "Reading scalars back",
     "retention": "What a bucket retains",
     "bill": "The bill for requests",
     "artifacts": "Artifacts",
