@@ -55,16 +55,15 @@ def compare(shape, folder, points, scale):
     assert sum(len(held) for _, held in our_contents.values()) == points
     work = f"{points:,} points to Vertex, {shape}"
     speed, most_calls = points / ours.cpu_seconds, 15 + 40 * scale
-    speeds = {PEER: points / theirs.cpu_seconds, f"{PEER}, without its start-up": points / after_start}
     return [
         harness.Row(
             f"{work}: speed",
             speed,
             "points per CPU-second",
-            speeds,
+            {f"{PEER}, without its start-up": points / after_start},
             "10 times the official uploader",
-            speed >= 10 * speeds[PEER],
-            "whole processes, start-up included",
+            speed >= 10 * points / after_start,
+            f"{speed * after_start / points:.0f} times, though our own start-up is counted",
         ),
         memory_row(f"{work}: memory", ours, {PEER: theirs.peak_mib}),
         harness.Row(

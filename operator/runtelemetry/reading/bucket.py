@@ -95,19 +95,24 @@ class Bucket:
         by_run = defaultdict(list)
         for entry in entries:
             by_run[entry.run].append(entry)
-        runs = []
-        for group in by_run.values():
-            chosen = group if self._every_record else records.worth_reading(group)
-            read = self._read(
-                [folder + entry.own_folder for entry in chosen],
-                {folder + each.own_folder for each in group if each.ended_at},
-            )
-            if found := {own.removeprefix(folder): record for own, record in read.items()}:
-                unread = [entry for entry in group if entry.own_folder not in found]
-                runs.append(
-                    records.summary_of(self._place(folder, found.values()), found, unread, time.time())
-                )
-        return runs
+        return list(filter(None, (self._indexed_run(folder, group) for group in by_run.values())))
+
+    def _indexed_run(self, folder: str, entries: list[Entry]) -> Summary | None:
+        ended = {folder + each.own_folder for each in entries if each.ended_at}
+        found: dict[str, DeliveryRecord] = {}
+
+        def summary_with(chosen: list[Entry]) -> Summary | None:
+            read = self._read([folder + each.own_folder for each in chosen], ended)
+            found.update((own.removeprefix(folder), record) for own, record in read.items())
+            unread = [each for each in entries if each.own_folder not in found]
+            place = self._place(folder, found.values())
+            return records.summary_of(place, found, unread, time.time()) if found else None
+
+        run = summary_with(entries if self._every_record else records.worth_reading(entries))
+        # A suspect gave no error, so nothing in the index marked its record as worth reading.
+        rank = run.failure.rank if run and run.failure and run.failure.suspect else None
+        suspects = [each for each in entries if each.rank == rank and each.own_folder not in found]
+        return summary_with(suspects) if suspects else run
 
     def _unindexed_runs(self, own_folders: list[str], skip: Collection[str]) -> list[Summary]:
         by_run: defaultdict[tuple[str, ...], dict[str, DeliveryRecord]] = defaultdict(dict)

@@ -48,9 +48,8 @@ def vital_signs(run: Summary) -> Iterator[RenderableType]:
         yield labelled(str(run.health), run.health_message, "red")
     if run.state_message:
         yield labelled(run.state, run.state_message, "yellow")
-    for odd in run.odd_ranks:
-        if not (run.failure and run.failure.rank == odd.rank):
-            yield labelled(f"Rank {odd.rank}{odd.node and f' on {odd.node}'}", odd.message, "yellow")
+    for odd in run.odd_ranks if run.state != "Failed" else ():  # After a failure, the rest only followed.
+        yield labelled(f"Rank {odd.rank}{odd.node and f' on {odd.node}'}", odd.message, "yellow")
 
 
 def details(run: Summary) -> Iterator[RenderableType]:
@@ -58,7 +57,7 @@ def details(run: Summary) -> Iterator[RenderableType]:
     if others := [f"{tag} {number_text(value)}" for tag, value in run.metrics.items() if tag != run.loss_tag]:
         yield labelled("Latest", ", ".join(others))
     if run.workload and run.workload.command:
-        yield labelled("Command", shlex.join(run.workload.command))
+        yield labelled("Command", " ".join(shlex.join(run.workload.command).split()))
     for label, values in (("Image", run.workload.images if run.workload else ()), ("Nodes", run.nodes)):
         if values:
             yield labelled(label, ", ".join(values))
@@ -93,13 +92,7 @@ def failure(run: Summary, found: Failure, tail: Tail | None) -> Iterator[Rendera
     advice = [_NEXT_STEPS.get(found.kind, "")]
     if found.console_archive:
         target = run.title if run.resource else run.location
-        command = [
-            "runtelemetry",
-            "logs",
-            target,
-            "--rank",
-            found.rank,
-        ]
+        command = ["runtelemetry", "logs", target, "--rank", found.rank]
         if run.attempts > 1 and found.rank != found.pod:
             command += ["--attempt", str(found.attempt)]
         advice.append(f"The whole log: {shlex.join(command)}")
@@ -111,7 +104,6 @@ def sparkline(values: list[float]) -> str:
     if len(values) < 2:
         return ""
     low, high = min(values), max(values)
-    halves = (
-        (value / 2 - low / 2) / (high / 2 - low / 2 or 1) for value in values
-    )  # Halves cannot overflow.
-    return "".join(_BARS[round(share * (len(_BARS) - 1))] for share in halves)
+    # The difference of two halves cannot overflow.
+    shares = ((value / 2 - low / 2) / (high / 2 - low / 2 or 1) for value in values)
+    return "".join(_BARS[round(share * (len(_BARS) - 1))] for share in shares)
