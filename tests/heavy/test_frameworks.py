@@ -11,7 +11,7 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from dev import REPOSITORY
-from dev.processes import run
+from dev.processes import free_port, run
 from runtelemetry.contract import names
 from testkit.fakes.cloud_logging import FakeCloudLogging
 
@@ -131,3 +131,11 @@ def test_orbaxs_records_pass_goodputs_own_queries(train, heavy_python, trainer_e
         events = [(entry["event_type"], entry["step"]) for entry in entries]
         assert events == [("save", 10), ("save", 20), ("save", 30), ("restore", 30)]
     assert found["blockingSeconds"] > 0
+
+
+def test_torchrun_gets_a_curve_from_its_console(train, tmp_path):
+    spec = yaml.safe_load((RECIPES / "torchrun/runtelemetry.yaml").read_text())["spec"]
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    shown, _, archive = train(spec, *launcher, f"--master-port={free_port()}", RECIPES / "torchrun/train.py")
+    assert list(curves_in_bucket(tmp_path, from_console=True)["loss"]) == list(range(1, 301))
+    assert shown.count("step=") < 10 and archive.count("step=") == 300
