@@ -28,7 +28,7 @@ def policy(name, minio, bucket, min_log_interval):
         "spec": {
             "mode": "Enforce",
             "namespaceSelector": {"matchLabels": {"platform": name}},
-            "defaults": {"storage": storage},
+            "defaults": {"storage": storage, "console": {"metrics": False}},  # Only `log` makes points.
             "limits": {"console": {"minLogInterval": min_log_interval}},
             "allow": {"storageUrls": [f"s3://{bucket}/{{namespace}}"]},
         },
