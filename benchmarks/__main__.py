@@ -15,6 +15,7 @@ TITLES = {
     "live_events": "Live events to S3",
     "cold_load": "TensorBoard's cold load",
     "reading": "Reading scalars back",
+    "listing": "Listing runs",
     "retention": "What a bucket retains",
     "bill": "The bill for requests",
     "artifacts": "Artifacts",
@@ -44,12 +45,13 @@ def load(path):
 
 
 def table(result):
-    yield f"`{result['command']}`, on {result['machine']}:\n"
-    yield "| Work | RunTelemetry | Beside | Target | Note |\n| --- | --- | --- | --- | --- |"
-    for row in result["rows"]:
+    """Only the rows that have a target. The results' files have them all."""
+    yield f"`{result['command']}`\n"
+    yield "| Work | RunTelemetry | Beside | Target |\n| --- | --- | --- | --- |"
+    for row in (each for each in result["rows"] if each.met is not None):
         peers = "; ".join(f"{peer}: {number(figure)}" for peer, figure in row.peers.items())
-        target = "" if row.met is None else f"{'Met' if row.met else '**MISSED**'}: {row.target}"
-        yield f"| {row.work} | {number(row.ours)} {row.unit} | {peers} | {target} | {row.note} |"
+        ours = f"{number(row.ours)} {row.unit}" + (f" ({row.note})" if row.note else "")
+        yield f"| {row.work} | {ours} | {peers} | {'Met' if row.met else '**MISSED**'}: {row.target} |"
     yield ""
 
 
@@ -57,10 +59,6 @@ def tables():
     for name, title in (TITLES | {"soak": "The soak"}).items():  # `make soak` writes the last
         yield f"\n### {title}\n"
         yield from table(load(RESULTS / f"{name}.json"))
-        for larger in sorted(RESULTS.glob(f"{name}-x*.json")):
-            yield "<details><summary>At a larger size</summary>\n"
-            yield from table(load(larger))
-            yield "</details>\n"
 
 
 def advantages():

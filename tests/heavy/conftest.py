@@ -25,7 +25,7 @@ def heavy_python():
     with exclusively("heavy"):
         if not installed.exists() or installed.read_text() != REQUIREMENTS.read_text():
             run(sys.executable, "-m", "venv", venv)
-            run(python, "-m", "pip", "install", "-r", REQUIREMENTS)
+            run(python, "-m", "pip", "install", "--compile", "-r", REQUIREMENTS)
             installed.write_text(REQUIREMENTS.read_text())
     return python
 
