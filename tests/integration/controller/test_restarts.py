@@ -103,3 +103,17 @@ def test_instances_follow_their_resources(stopped_controller, cluster, namespace
     run(sys.executable, "-m", "runtelemetry", "release-finalizers", env=controller.environment)
     assert finalizers("released") == ["example.com/theirs"]
     assert len(fake.instances()) == 2
+
+
+def test_an_instance_that_an_invalid_spec_keeps_is_announced(stopped_controller, cluster, namespace, google):
+    controller, (fake, variables) = stopped_controller, google
+    vertex = {"project": PROJECT, "region": REGION, "deletionPolicy": "Delete"}
+    resource = pods.resource(namespace, "llama", {"vertex": vertex})
+    with controller.running(**variables):
+        cluster.apply(resource)
+        controller.status_when(resource, lambda status: condition(status, "Ready")[0] == "True")
+        cluster.apply(pods.resource(namespace, "llama", {"vertex": vertex, "console": {"stepPattern": "("}}))
+        cluster.kubectl("delete", "rt", "llama", "--namespace", namespace)
+        (event,) = wait_for(lambda: controller.events(namespace, "InstanceKept"))
+    (instance,) = fake.instances()
+    assert instance.name.rpartition("/")[2] in event["message"]
