@@ -7,3 +7,4 @@ spec:
     url: s3://telemetry
   console:
     logInterval: 100
+    stepPattern: 'step=(\d+) '

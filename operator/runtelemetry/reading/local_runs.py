@@ -14,6 +14,7 @@ class LocalRun(msgspec.Struct, frozen=True):
     name: str
     location: str
     endpoint: str
+    resource: str
 
 
 def state_home() -> Path:
@@ -24,7 +25,10 @@ def remember(settings: Settings) -> None:
     """It is only a convenience, since the run's URL always works."""
     if storage := settings.storage:
         run = LocalRun(
-            settings.identity.run_name, layout.run_url(storage, settings.identity), storage.endpoint
+            settings.identity.run_name,
+            layout.run_url(storage, settings.identity),
+            storage.endpoint,
+            settings.resource,
         )
         with suppress(OSError):
             Path(settings.state_dir, "run.json").write_bytes(msgspec.json.encode(run))

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
@@ -61,7 +62,7 @@ class Lookup:
                 is_resource |= bool(kept)
             found += [*kept, *self._forgotten(text, is_resource)]
         except LookupFailedError as error:
-            if not found:
+            if not (found := found or self._local(text, by_resource=True)):
                 raise
             if self._where.kubeconfig or self._where.context:
                 self.problems.append(str(error))
@@ -73,10 +74,12 @@ class Lookup:
             runs = self.runs(text)
             return [run for run in runs if run.location == url] or runs or [self._plain_folder(url)]
         is_glob = not set(text).isdisjoint("*?[")
-        runs = [] if is_glob else self._local(text)
-        runs = runs or (
-            [] if is_glob else [run for name, run in self._kept.items() if _means(text, run, name)]
-        )
+        runs = []
+        if not is_glob:  # This spares a look at the buckets.
+            with suppress(LookupFailedError):  # The full search below says what is wrong with the cluster.
+                runs = self._local(text) or [
+                    run for name, run in self._kept.items() if _means(text, run, name)
+                ]
         if not (runs := _by_age(runs) or self.runs(text)):
             causes = "".join(f"; {problem}" for problem in self.problems)
             raise LookupFailedError(
@@ -100,11 +103,15 @@ class Lookup:
     def _kept(self) -> dict[str, Summary]:
         return self.cluster.runs()
 
-    def _local(self, text: str) -> list[Summary]:
+    def _local(self, text: str, by_resource: bool = False) -> list[Summary]:
         where = self._where
         if where.context or where.kubeconfig:
             return []
-        known = [each for each in local_runs.remembered() if _matches(each.name, text.removesuffix("/"))]
+        known = [
+            each
+            for each in local_runs.remembered()
+            if _matches(each.resource if by_resource else each.name, text.removesuffix("/"))
+        ]
         found = in_parallel(lambda each: self._search(each.location, each.endpoint), known)
         runs = (run for each, runs in zip(known, found, strict=True) for run in runs if run.name == each.name)
         return [run for run in runs if where.namespace in (None, run.namespace)]

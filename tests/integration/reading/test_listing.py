@@ -135,4 +135,7 @@ def test_a_sweep_of_local_runs_is_sorted_and_a_failed_one_explained(tmp_path, mi
     text = cli("status", "lr-9")
     assert "| Traceback (most recent call last):" in text
     assert "lr-3" not in text
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "none"))
+    resource = manifests.resource()["metadata"]["name"]
+    assert len(cli("runs", resource).splitlines()) == 4 and "lr-" in cli("status", resource)
     assert "did you mean 'loss'" in cli("runs", "--sort", "los")

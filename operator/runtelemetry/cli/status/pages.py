@@ -35,7 +35,12 @@ def read(name: str | None, where: Where) -> Page:
     lookup = Lookup(where)
     if name and (as_url(name) or any(each.name == name for each in local_runs.remembered())):
         return _of_runs(lookup, name)
-    resources = lookup.cluster.resources()
+    try:
+        resources = lookup.cluster.resources()
+    except LookupFailedError:
+        if name is None:
+            raise
+        return _of_runs(lookup, name)  # With no cluster, it may still mean runs on this machine.
     if name is None:
         policies = lookup.cluster.policies()
         return _of_reports(
