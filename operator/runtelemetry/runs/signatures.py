@@ -6,6 +6,7 @@ class of error is either a cause or an effect, and a cause always wins.
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from runtelemetry.contract.secrets import scrub
@@ -14,6 +15,7 @@ from runtelemetry.contract.vitals import Evidence
 TAIL_BYTES = 128 * 1024
 CONTEXT_LINES = 25
 _SEARCHED_LENGTH, _LINE_LENGTH, _CONTEXT_LENGTH = 2000, 500, 200
+_MESSAGE_LINES = 5  # So many more lines of an exception's message are kept.
 _BUFFER_BYTES = 8192  # Python's own, for stdout.
 
 _EXCEPTION, _LAUNCHER, _NO_FAILURE = "Exception", "Launcher", ""
@@ -173,6 +175,15 @@ def _last_sign_of_training(lines: list[_Line]) -> int:
 
 
 def _context(lines: list[_Line], at: int) -> str:
-    own = [line.text for line in lines[: at + 1] if line.prefix == lines[at].prefix][-CONTEXT_LINES:]
+    prefix, error = lines[at]
+    own = [line.text for line in lines[: at + 1] if line.prefix == prefix][-CONTEXT_LINES:]
     starts = [index for index, text in enumerate(own) if "Traceback (most recent call last)" in text]
-    return "\n".join(own[starts[-1] if starts else 0 :])
+    later = [line.text for line in lines[at + 1 :] if line.prefix == prefix][:_MESSAGE_LINES]
+    message = takewhile(_may_go_on_a_message, later) if starts or _RAISED.match(error) else ()
+    return "\n".join([*own[starts[-1] if starts else 0 :], *message][-CONTEXT_LINES:])
+
+
+def _may_go_on_a_message(text: str) -> bool:
+    """Nothing marks the end of a message, so it ends at whatever is known to be something else."""
+    is_error = _RAISED.match(text) or any(pattern.search(text) for _, pattern in _PATTERNS)
+    return not (is_error or _STEP.search(text) or text.startswith(("Traceback", *_CHAINED)))

@@ -110,4 +110,14 @@ def test_any_jumble_of_lines_gives_one_of_its_own_lines_or_nothing():
         chance = random.Random(seed)
         console = "\n".join(line[chance.choice((0, 0, 3)) :] for line in chance.choices(pool, k=12))
         found = explain(console)
-        assert found is None or (found.line in console and found.context[-1].strip() == found.line)
+        assert found is None or (found.line in console and found.line in map(str.strip, found.context))
+
+
+def test_the_first_lines_of_a_long_message_are_kept():
+    error = traceback("ValueError: bad settings:")
+    assert explain(error + "  lr\nwidth\n" + launcher()).context[-3:] == (
+        "ValueError: bad settings:",
+        "  lr",
+        "width",
+    )
+    assert explain(error + "more\n" * 50).context.count("more") == 5
