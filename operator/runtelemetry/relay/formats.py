@@ -23,8 +23,9 @@ HUGGING_FACE = Format("hugging face", "{", r"\{'loss': '?(?:-?\d[\d.e+-]*|nan|-?
 PLAIN = Format(
     "plain",
     "",
-    rf"""(?i)(?<![\w/.-])(?:global[_ ]?step|step|iter(?:ation)?)["']?(?: ?[=:] *| +)\[? *"""
-    rf"(?P<step>\d{{1,3}}(?:,\d{{3}}){{1,5}}(?!\d)|\d{{1,18}})(?: ?/ *{_TOTAL})?(?!\.?\w)",
+    rf"""(?i)(?<![\w/.-])(?<!\bper )(?:global[_ ]?step|step|iter(?:ation)?)["']?(?: ?[=:] *| +)\[? *"""
+    rf"(?P<step>\d{{1,3}}(?:,\d{{3}}){{1,5}}(?!\d)|\d{{1,18}})(?: ?/ *{_TOTAL})?(?!\.?\w)"
+    r"(?! (?:[mu]?s|secs?|seconds)(?![\w/=:]))",
     thinned=False,
 )
 # The first row that matches counts.

@@ -62,6 +62,30 @@ def drawn(*pieces, pattern=None):
         ("Step 120/500, Loss: tensor(2.5), val loss: 3", {"Loss": 2.5, "val loss": 3}),
         ("step 120 loss 2.5", {"loss": 2.5}),
         ("step 120 loss=2.5 val_loss=3 seed=1", {"loss": 2.5, "val_loss": 3, "seed": 1}),
+        ("step 120 | validation | loss: 9.0", {"eval/loss": 9}),
+        ("step=120 [val] loss=9.0 val_acc=1", {"eval/loss": 9, "val_acc": 1}),
+        ("step=120 loss=9.0 (test)", {"eval/loss": 9}),
+        ('{"step": 120, "loss": 9, "split": "val"}', {"eval/loss": 9}),
+        ('{"step": 120, "loss": 2, "eval": {"loss": 9}}', {"loss": 2, "eval/loss": 9}),
+        ("step 120 run=test eval: False loss=2, next eval soon", {"loss": 2}),
+        ("Validation at step 120: loss=9", {"eval/loss": 9}),
+        ("Best model was at step 120 with loss=0.2", {}),
+        ("Stopped early after step 120 with loss=0.2", {}),
+        ("time per step: 120, loss=3", {}),
+        ("mean step: 120 ms, loss=3", {}),
+        ("time per step: 250 ms, step 120, loss=3", {"loss": 3}),
+        ("step 120 loss: tensor(0.5, device='cuda:0') on cuda:1 host=node:80", {"loss": 0.5}),
+        ("iter 120 G loss: 5.1 D loss: 0.1", {"G loss": 5.1, "D loss": 0.1}),
+        ("iter 120 D loss: 0.1", {"D loss": 0.1}),
+        ("iter 120 box loss: 1, mask loss: 2, n=1, n=2", {"box loss": 1, "mask loss": 2}),
+        ("step 120 a=1.5s b=500ms c=250 ms d=2 min", {"a": 1.5, "b": 0.5, "c": 0.25, "d": 120}),
+        (
+            "step 120 a=900MB b=1.5 GB c=1KiB d=2 min=1 e=1.2 M",
+            {"a": 9e8, "b": 1.5e9, "c": 1024, "d": 2, "min": 1},
+        ),
+        ("step 120 Val. loss: 9", {"eval/loss": 9}),
+        ("[val] step 120 loss=9 val_acc=1", {"eval/loss": 9, "val_acc": 1}),
+        ("val_acc=1 step=120 loss=2", {"val_acc": 1, "loss": 2}),
         ("max_steps=120 loss=2.5", {}),
         ("warmup step: 120, lr: 0.1", {}),
         ("Saving checkpoint at step 120, loss=2.5", {}),
@@ -76,6 +100,28 @@ def test_each_format_gives_its_values_at_its_step(line, values):
 
 def test_a_line_with_no_loss_counts_once_a_later_step_follows():
     assert drawn("step 1 reward=5", "step 2 reward=6") == {"reward": {1: 5, 2: 6}}
+
+
+@pytest.mark.parametrize("loss", ["step=19 loss=1", "{'loss': 1.0, 'epoch': 0.1}"])
+@pytest.mark.parametrize("line", ["retrying download, iteration {}, timeout=5", "iteration {}, timeout=5"])
+def test_after_a_loss_another_count_is_no_step(loss, line):
+    reader = ConsoleReader()
+    assert reader.feed(f"{loss}\n".encode()).stepped
+    news = reader.feed("".join(line.format(count) + "\n" for count in range(50)).encode())
+    assert not (news.stepped or news.busy or news.samples)
+
+
+def test_a_line_with_no_loss_may_go_on_with_the_losss_counter():
+    lines = "step 5 loss=1", "speed step 5 tps=7", "step 2 timeout=5", "step 6 lr=2", "speed step 99 tps=8"
+    assert drawn(*lines) == {"loss": {5: 1}, "tps": {5: 7}, "lr": {6: 2}}
+
+
+def test_a_count_before_the_first_loss_does_not_hold_the_step_back():
+    assert ConsoleReader().feed(b"iter 8 wait=1\niter 9 wait=1\nstep 1 loss=2\n").step == 1
+
+
+def test_a_trainer_may_print_its_loss_in_a_sentence():
+    assert drawn("At step 1, loss=3", "At step 2, loss=2") == {"loss": {1: 3, 2: 2}}
 
 
 def test_a_curve_is_of_one_local_rank():

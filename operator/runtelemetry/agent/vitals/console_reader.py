@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 import msgspec
 
-from runtelemetry.agent.vitals import samples
+from runtelemetry.agent.vitals import plain_line, samples
 from runtelemetry.agent.vitals.bars import Keras, Lightning
 from runtelemetry.agent.vitals.hugging_face import HuggingFace
 from runtelemetry.agent.vitals.samples import News, Sample, Values
-from runtelemetry.agent.vitals.series import MOST_TAGS, Series
-from runtelemetry.relay.formats import COMPOSER, FORMATS, HUGGING_FACE, RANK_PREFIX
+from runtelemetry.agent.vitals.series import MOST_TAGS, Series, has_loss
+from runtelemetry.relay.formats import COMPOSER, FORMATS, HUGGING_FACE, PLAIN, RANK_PREFIX, Format
 from runtelemetry.relay.shapes import COLOURS
 from runtelemetry.runs.tags import EVALUATION
 
@@ -26,7 +26,10 @@ _KERAS_EPOCH = re.compile(r"Epoch (\d{1,6})/(\d{1,6})\s*$")
 _KERAS = re.compile(r" *(\d{1,12})/(?:(\d{1,12})|Unknown) .{0,80}?\d[mu]?s/(?:step|epoch)")
 _EPOCH = re.compile(r"""(?i)(?<![\w/])epoch["']?[ =:\[]{1,4}(\d{1,9})(?![\d.]*\.\d)""")
 _LAST_WORD = re.compile(r"([A-Za-z]{3,24})\W{1,4}$")
-_NOT_TRAINING = re.compile(r"(?i)\b(?:sav|load|restor|resum|checkpoint|error|exception|warn)|^\s+File ")
+_NOT_TRAINING = re.compile(
+    r"(?i)\b(?:sav|load|restor|resum|checkpoint|error|exception|warn|(?:best|lowest)\b\D*$)|^\s+File "
+)
+_MENTION = re.compile(r"(?i)\b(at|after|from|since|until|by|of|on|in|to|for|was|every) $")
 _PAUSE = re.compile(r"evaluat|validat|\beval\b|\bsav(?:e|ed|ing)\b|checkpoint|compil")
 _PAUSE_IS_OVER = re.compile(r"saved|finished|complete|\bdone\b|\btook\b|compiled")
 _LOGGER = re.compile(r"\S*(?:\.py|/)\S*")
@@ -50,6 +53,9 @@ class ConsoleReader(msgspec.Struct):
             if text and len(text) < _LONGEST_LINE:
                 self._piece(text, ending, news, find_own_step)
         self.hugging_face.pair(news)
+        self.series.has_shown_loss = self.series.has_shown_loss or any(
+            has_loss(s.values) for s in news.samples
+        )
         news.samples = [kept for sample in news.samples if (kept := self._unless_drawn(sample)).values]
         return news
 
@@ -132,21 +138,24 @@ class ConsoleReader(msgspec.Struct):
                 if row is COMPOSER:
                     self._heading(rank, counts, found["unit"], news)
                     return
-                if row.separator:
-                    values = _metrics(samples.phrases(text[found.end() :], row.separator))
-                else:
-                    values = _metrics(samples.fields(text, found.start()))
+                values, is_evaluation = _values(row, found, label)
                 if not values:
                     break
-                if EVALUATION.search(label) and not EVALUATION.search(" ".join(values)):
+                if is_evaluation:
                     self.series.evaluation(number, values, news)
-                else:
-                    word = _LAST_WORD.search(label) if "=" not in label else None
-                    name = f"{row.name} {word[1]}" if word else row.name
-                    self.series.training(name, rank, counts, values, news)
+                elif name := self._series_of(row, label):
+                    unit = "iter" if "iter" in found[0].lower() else "step"
+                    self.series.training(name, rank, counts, values, news, unit)
                 return
         if _PAUSE.search(lower, 0, 300):
             news.pause = "ended" if _PAUSE_IS_OVER.search(lower) else "began"
+
+    def _series_of(self, row: Format, label: str) -> str | None:
+        """A sentence about a step is of none, unless that is how this trainer prints its loss."""
+        mention = _MENTION.search(label) if row is PLAIN else None
+        word = mention or (_LAST_WORD.search(label) if "=" not in label else None)
+        name = f"{row.name} {word[1]}" if word else row.name
+        return None if mention and self.series.has_shown_loss and name != self.series.leader else name
 
     def _heading(self, rank: str, counts: tuple[int, int | None, int | None], unit: str, news: News) -> None:
         """Composer prints each value on a line of its own, below its step."""
@@ -157,6 +166,24 @@ class ConsoleReader(msgspec.Struct):
         before = len(news.samples)
         self.series.training(COMPOSER.name, rank, counts, {}, news)
         self.record = (rank, news.samples[-1].step) if len(news.samples) > before else None
+
+
+def _values(row: Format, found: re.Match[str], label: str) -> tuple[Values, bool]:
+    """A step line's values, and whether it is an evaluation's line."""
+    text = found.string
+    evaluated: Values = {}
+    if row is PLAIN:
+        values, evaluated = plain_line.read(text, found)
+    elif row.separator:
+        values = _metrics(samples.phrases(text[found.end() :], row.separator))
+    else:
+        values = _metrics(samples.fields(text, found.start()))
+    # The label says nothing of the line if its word is a value's name, or if the losses have their own.
+    telling = (tag for tag in values if tag in label or "loss" in tag.lower())
+    if EVALUATION.search(label) and not any(map(EVALUATION.search, telling)):
+        values, evaluated = {}, values | evaluated
+    values |= {tag if EVALUATION.search(tag) else f"eval/{tag}": value for tag, value in evaluated.items()}
+    return values, bool(evaluated) and not has_loss(values)
 
 
 def _epoch(text: str) -> int | None:

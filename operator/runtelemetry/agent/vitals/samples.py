@@ -12,11 +12,12 @@ Pause = Literal["began", "ended"]
 _VALUE = (
     r"""(?:np\.\w+\(|tensor\(|Array\(|[\["'])?"""
     r"(?P<value>[-+]?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d*)?(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?)))"
-    r"(?:m?s|[KMGT]i?B)?(?!\w|[.:/-]\d)"
+    r"(?P<unit>m?s|[KMGT]i?B)?(?!\w|[.:/-]\d)"
 )
 _FIRST_WORDS = "(?i:train(?:ing)?|val(?:id(?:ation)?)?|eval|test|grad|learning|avg)"
+_DEVICE = r"(?:cuda|xla|mps|[nxh]pu):\d"
 _FIELD = re.compile(
-    rf"""(?<![\w/@.:-])(?P<name>(?:{_FIRST_WORDS}\ )?[A-Za-z_][\w/@.-]{{0,99}})
+    rf"""(?<![\w/@.:-])(?!{_DEVICE})(?P<name>(?:{_FIRST_WORDS}\ )?[A-Za-z_][\w/@.-]{{0,99}})
     (?P<sign>["']?\ ?[=:]\ *|(?:(?<=[Ll]oss)|(?<=\blr)|(?<=acc)|(?<=accuracy)|(?<=norm))\ +){_VALUE}""",
     re.VERBOSE,
 )
@@ -48,30 +49,41 @@ class News:
 
 
 def fields(text: str, start: int = 0) -> Values:
-    """Each `name=value` and `name: value`. Before `start`, a logger's `function:45` is neither."""
     found: Values = {}
-    for each in _FIELD.finditer(text):
-        if each.start() >= start or each["sign"] != ":":
-            found.setdefault(each["name"], _number(each["value"]))
+    for each in find_fields(text, start):
+        found.setdefault(each["name"], number(each["value"]))
     return found
+
+
+def find_fields(text: str, start: int = 0) -> list[re.Match[str]]:
+    """Each `name=value` and `name: value`. A logger's `function:45` before `start` is neither.
+
+    Nor is the `node:80` of `host=node:80`.
+    """
+    return [
+        each
+        for each in _FIELD.finditer(text)
+        if each["sign"] != ":"
+        or (each.start() >= start and not text.endswith(("=", "='", '="'), 0, each.start()))
+    ]
 
 
 def phrases(text: str, separator: str) -> Values:
     """The same, where a name may be several words."""
     found = map(_PHRASE.fullmatch, re.split(separator, text))
-    return {each["name"]: _number(each["value"]) for each in found if each}
+    return {each["name"]: number(each["value"]) for each in found if each}
 
 
 def quoted(text: str) -> Values:
     """The numbers in a dict as Python prints it."""
-    return {each["name"]: _number(each["value"]) for each in _QUOTED.finditer(text)}
+    return {each["name"]: number(each["value"]) for each in _QUOTED.finditer(text)}
 
 
 def named(groups: dict[str, str | None]) -> Values:
     found: Values = {}
     for name, text in groups.items():
         with suppress(ValueError):
-            found[name] = _number(text or "")
+            found[name] = number(text or "")
     return found
 
 
@@ -79,5 +91,5 @@ def is_counter(name: str) -> bool:
     return _COUNTER.fullmatch(name) is not None
 
 
-def _number(text: str) -> float:
+def number(text: str) -> float:
     return float(text.replace(",", ""))

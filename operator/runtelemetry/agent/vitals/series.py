@@ -3,10 +3,15 @@
 import msgspec
 
 from runtelemetry.agent.vitals.samples import News, Sample, Values
+from runtelemetry.runs.tags import EVALUATION, loss_rank
 
 MOST_TAGS = 256
 _MOST_SERIES = 64
 _SILENT_LINES = 64  # Another rank takes over a series after printing so many lines alone.
+
+
+def has_loss(values: Values) -> bool:
+    return any(map(loss_rank, values))
 
 
 class Counter(msgspec.Struct, array_like=True):
@@ -47,12 +52,28 @@ class Series(msgspec.Struct):
     counters: dict[str, Counter] = {}
     owners: dict[str, str] = {}  # The series that each tag belongs to.
     furthest: int = -1
+    has_shown_loss: bool = False  # A progress bar may have, too.
+    leader: str = ""  # The series that has last shown a training loss.
+    unit: str = ""  # What the leader counts: "step" or "iter".
 
     def training(
-        self, name: str, rank: str, counts: tuple[int, int | None, int | None], values: Values, news: News
+        self,
+        name: str,
+        rank: str,
+        counts: tuple[int, int | None, int | None],
+        values: Values,
+        news: News,
+        unit: str = "step",
     ) -> None:
         """`counts` are the line's number, the total and the epoch."""
         number, total, epoch = counts
+        if has_loss(values):
+            self._lead(name, unit, number)
+        elif (
+            self.has_shown_loss and name.startswith("plain") and not self._goes_on(name, unit, number, epoch)
+        ):
+            self._aside(name, rank, unit, number, values, news)
+            return
         if (counter := self.counters.get(name)) is None:
             if len(self.counters) >= _MOST_SERIES:
                 return
@@ -83,7 +104,33 @@ class Series(msgspec.Struct):
         """A number that lags behind the training counts the evaluation's own batches."""
         news.busy = True
         if number >= self.furthest >= 0 and not any(each.restarts for each in self.counters.values()):
-            news.samples.append(Sample(number, {f"eval/{name}": value for name, value in values.items()}))
+            news.samples.append(Sample(number, values))
+
+    def _lead(self, name: str, unit: str, number: int) -> None:
+        """What was counted before the first loss, such as a download's attempts, was not the training."""
+        if not self.has_shown_loss:
+            self.furthest = -1
+            if (counter := self.counters.get(name)) and number <= counter.number:
+                del self.counters[name]
+        self.has_shown_loss, self.leader, self.unit = True, name, unit
+
+    def _goes_on(self, name: str, unit: str, number: int, epoch: int | None) -> bool:
+        counter = self.counters.get(name)
+        if counter is None or (name, unit) != (self.leader, self.unit):
+            return False
+        return number >= counter.number or (epoch or 0) > (counter.epoch or 0)
+
+    def _aside(self, name: str, rank: str, unit: str, number: int, values: Values, news: News) -> None:
+        """A hung trainer may count its retries, so such a line only adds values to the loss's own step."""
+        leader = self.counters.get(self.leader)
+        if any(map(EVALUATION.search, values)):
+            self.evaluation(number, values, news)
+        elif (
+            leader
+            and leader.before is not None
+            and (rank, unit, number) == (leader.rank, self.unit, leader.number)
+        ):
+            news.samples.append(Sample(leader.before + number, self._owned(name, values)))
 
     def _owned(self, series: str, values: Values) -> Values:
         """A tag that two series share, as a teacher's and a student's loss do, gets the later one's word."""
