@@ -20,7 +20,7 @@ def spirals(count):
 
 weights = [random.normal(0, 1, (2, HIDDEN)), random.normal(0, 1, HIDDEN), random.normal(0, 0.05, HIDDEN)]
 velocities = [np.zeros_like(weight) for weight in weights]
-writer = Writer(os.environ["RUNTELEMETRY_DIR"])
+writer = Writer(os.getenv("RUNTELEMETRY_DIR", "runs"))
 
 for step in range(STEPS):
     points, labels = spirals(BATCH)

@@ -35,6 +35,7 @@ rules:
   - apiGroups: [""]
     resources: [pods, namespaces]
     verbs: [get, list, watch]
+  - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list]}
   - apiGroups: ["", events.k8s.io]
     resources: [events]
     verbs: [create]

@@ -17,7 +17,7 @@ Trainer(
     optimizers=torch.optim.SGD(model.parameters(), lr=0.01),
     train_dataloader=torch.utils.data.DataLoader(examples, batch_size=4),
     max_duration="300ba",
-    loggers=[TensorboardLogger(os.environ["RUNTELEMETRY_DIR"])],
+    loggers=[TensorboardLogger(os.getenv("RUNTELEMETRY_DIR", "runs"))],
     progress_bar=False,
     log_to_console=True,
     console_log_interval="1ba",

@@ -25,7 +25,7 @@ class Regression(lightning.LightningModule):
 trainer = lightning.Trainer(
     max_epochs=1,
     log_every_n_steps=1,
-    logger=TensorBoardLogger(os.environ["RUNTELEMETRY_DIR"], name="", version="", flush_secs=10),
+    logger=TensorBoardLogger(os.getenv("RUNTELEMETRY_DIR", "runs"), name="", version="", flush_secs=10),
     # Lightning's other bar, the Rich one, shows no progress in a pod's log.
     callbacks=[TQDMProgressBar(), ModelCheckpoint("checkpoints")],
 )

@@ -10,7 +10,7 @@ targets = inputs.sum(dim=1, keepdim=True)
 model = torch.nn.Linear(8, 1)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 
-with SummaryWriter(os.environ["RUNTELEMETRY_DIR"], flush_secs=10) as writer:
+with SummaryWriter(os.getenv("RUNTELEMETRY_DIR", "runs"), flush_secs=10) as writer:
     for step in range(1, 301):
         loss = torch.nn.functional.mse_loss(model(inputs), targets)
         optimizer.zero_grad()

@@ -2,6 +2,7 @@
 
 import difflib
 from datetime import datetime
+from operator import itemgetter
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -59,6 +60,18 @@ def spec_changed_at(metadata: dict[str, Any]) -> float:
     managers = (each for each in metadata.get("managedFields", ()) if "f:spec" in each.get("fieldsV1", ()))
     times = (metadata.get("creationTimestamp"), *(each.get("time") for each in managers))
     return max((datetime.fromisoformat(each).timestamp() for each in times if each), default=0)
+
+
+def labelled_at(metadata: dict[str, Any]) -> dict[str, float]:
+    """For each label, the latest time at which it may have got its value."""
+    managers = sorted(
+        (each for each in metadata.get("managedFields", ()) if "time" in each), key=itemgetter("time")
+    )
+    return {
+        field.removeprefix("f:"): datetime.fromisoformat(each["time"]).timestamp()
+        for each in managers
+        for field in each.get("fieldsV1", {}).get("f:metadata", {}).get("f:labels", ())
+    }
 
 
 class InvalidResourceError(ValueError):

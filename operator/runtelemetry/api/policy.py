@@ -1,5 +1,6 @@
 """ClusterTelemetryPolicy."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, WithJsonSchema
@@ -94,8 +95,13 @@ class ClusterTelemetryPolicy(Resource):
     def applies(self) -> bool:
         return self.spec.mode != "Audit"
 
-    def for_workload(self, created_at: float | None) -> Self:
-        """A workload that is older than the spec keeps getting its pods, as under Warn."""
-        if not self.enforced or created_at is None or created_at >= self.metadata.spec_changed_at:
+    def for_workload(self, created_at: float | None, namespace_labelled_at: Mapping[str, float]) -> Self:
+        """A workload from before this spec covered its namespace keeps getting its pods, as under Warn."""
+        if not self.enforced or created_at is None:
+            return self
+        selected_at = (
+            namespace_labelled_at.get(key, 0) for key in self.spec.namespace_selector.label_names()
+        )
+        if created_at >= max((self.metadata.spec_changed_at, *selected_at)):
             return self
         return self.model_copy(update={"spec": self.spec.model_copy(update={"mode": "Warn"})})

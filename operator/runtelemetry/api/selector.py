@@ -37,6 +37,9 @@ class Selector(Typed):
     def empty(self) -> bool:
         return not (self.match_labels or self.match_expressions)
 
+    def label_names(self) -> set[str]:
+        return {each.key for each in self._requirements()}
+
     def matches(self, labels: Mapping[str, str]) -> bool:
         return all(labels.get(key) == value for key, value in (self.match_labels or {}).items()) and all(
             requirement.holds(labels) for requirement in self.match_expressions or ()

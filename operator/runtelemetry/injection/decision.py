@@ -22,6 +22,7 @@ class View:
     policies: Sequence[ClusterTelemetryPolicy] = ()
     namespace_labels: Mapping[str, str] = field(default_factory=dict)
     owners: Sequence[Owner] = ()
+    namespace_labelled_at: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def decide(pod: Json, view: View) -> Decision:
         pod
     )
     policies = [
-        policy.for_workload(submission.created_at if submission else None)
+        policy.for_workload(submission.created_at if submission else None, view.namespace_labelled_at)
         for policy in scope.for_pod(
             scope.for_namespace(view.policies, view.namespace_labels), labels, is_training
         )

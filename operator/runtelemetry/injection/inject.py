@@ -35,6 +35,8 @@ from runtelemetry.policy.allow import has_allow_list
 from runtelemetry.policy.limits import limits_of
 from runtelemetry.policy.settings import from_effective
 
+NO_ROOM_UNDER_POLICY = "NoRoomUnderPolicy"
+
 
 @dataclass(frozen=True)
 class Surroundings:
@@ -86,8 +88,18 @@ def _inject(original: Json, decision: Decision, spec: Telemetry, surroundings: S
 
     asked = spec.agent or Agent()
     size = sizing.of_agent(pod, settings, asked.resources, surroundings.constraints)
-    if obstacle := _obstacle(pod, decision, size, surroundings):
+    mandatory = [
+        each for each in decision.policies if each.enforced and (each.spec.require or limits_of(each))
+    ]
+    if obstacle := image.obstacle(pod, surroundings.installation, surroundings.pause, bool(mandatory)):
         return _without_agent(original, decision, (*decision.notices, obstacle))
+    if lack := sizing.lack_of_room(pod, size.resources, surroundings.constraints, surroundings.job):
+        if not mandatory:
+            message = f"the pod runs without telemetry: {lack}; raise that, or lower agent.resources"
+            return _without_agent(original, decision, (*decision.notices, Notice("NoRoomForAgent", message)))
+        for name in (each.name for each in mandatory):
+            message = f"policy {name} needs the agent, so pods will wait for room: {lack}; raise that"
+            notices.append(Notice(NO_ROOM_UNDER_POLICY, message, name))
     notices += [*size.notices, *mesh.notices(pod, settings)]
 
     settings, method = _add_relays(pod, decision, settings, notices)
@@ -116,18 +128,6 @@ def _inject(original: Json, decision: Decision, spec: Telemetry, surroundings: S
     )
     _mark(pod, decision, admission)
     return Outcome(pod, settings, admission.notices)
-
-
-def _obstacle(pod: Json, decision: Decision, size: sizing.Size, surroundings: Surroundings) -> Notice | None:
-    """Why the agent would harm the job. An enforced policy may need it all the same."""
-    mandatory = any(each.enforced and (each.spec.require or limits_of(each)) for each in decision.policies)
-    if notice := image.obstacle(pod, surroundings.installation, surroundings.pause, mandatory):
-        return notice
-    lack = sizing.lack_of_room(pod, size.resources, surroundings.constraints, surroundings.job)
-    if lack and not mandatory:
-        message = f"the pod runs without telemetry: {lack}; raise that, or lower agent.resources"
-        return Notice("NoRoomForAgent", message)
-    return None
 
 
 def _settings(

@@ -107,8 +107,18 @@ class Manifests:
         for first in self._first_pods(manifest):
             title = f"{manifest.title}{f' ({first.role})' if first.role else ''} in {namespace}"
             caveat = _STAND_IN if first.is_stand_in else first.caveat
+            caveat = "; ".join(filter(None, (caveat, self._doubt_about_labels(namespace))))
             explained.append(Explained(title, *preview.judge(first, view, surroundings), caveat))
         return explained
+
+    def _doubt_about_labels(self, namespace: str) -> str:
+        known = self._namespace_labels(namespace)
+        names = [
+            each.name for each in self._policies if each.spec.namespace_selector.label_names() - known.keys()
+        ]
+        if not names or ("Namespace", namespace) in self._by_kind:
+            return ""
+        return f"policy {', '.join(names)} selects by labels of the Namespace {namespace}; add its manifest"
 
     def _first_pods(self, manifest: Manifest) -> list[preview.Preview]:
         return preview.first_pods(

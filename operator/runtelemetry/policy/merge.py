@@ -109,7 +109,8 @@ def _apply(spec: Telemetry | None, policies: Sequence[ClusterTelemetryPolicy], n
     if "storage" in replaced:
         stated.pop("artifacts", None)
     resolution = _enforce(Telemetry.model_validate(stated), policies, namespace)
-    off = {each.attribute: None for each in destinations.DESTINATIONS if each.name in forbidden()}
+    unwanted = forbidden().difference(*(each.spec.require for each in policies if each.enforced))
+    off = {each.attribute: None for each in destinations.DESTINATIONS if each.name in unwanted}
     effective = resolution.spec.model_copy(update=off)
     remaining = flatten(effective.as_json())
     outcomes = (

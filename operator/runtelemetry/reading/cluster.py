@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from functools import cached_property
 from http import HTTPStatus
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ from runtelemetry.policy.settings import from_effective
 from runtelemetry.stores import layout
 
 _TIMEOUT_SECONDS = 30.0
+_MOST_REMARKS = 3
 _REMEDIES = {401: "log in again", 404: "install the runtelemetry chart, or check --context"}
 _ACCOUNT_NAMESPACE = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 
@@ -78,6 +80,19 @@ class Cluster:
                     body.get("status")
                 )
         return found
+
+    def without_runs(self) -> list[str]:
+        """Remarks on the jobs that a user may look for in vain."""
+        reports, prefix = [*self.resources(), *self.policies()], self.namespace and f"{self.namespace}/"
+        missed = {pod for each in reports for pod in each.status.uninjected.pods if pod.startswith(prefix)}
+        refused = (
+            f"the pods of {violation.workload} are refused: {violation.message}"
+            for each in reports
+            for violation in getattr(each.status, "violations", ())
+            if violation.refused and violation.workload.startswith(prefix)
+        )
+        told = [f"these pods have no agent, and so no run: {', '.join(sorted(missed))}"] * bool(missed)
+        return [*told, *islice(refused, _MOST_REMARKS)]
 
     def shelves(self, resource: str = "") -> list[Shelf]:
         """Where the namespace's RunTelemetries, or the named one, and the policies send runs."""

@@ -14,7 +14,7 @@ from runtelemetry.contract.admission import Notice
 from runtelemetry.injection import guards, pods, preview
 from runtelemetry.injection.decision import Decision, asked_for, decide
 from runtelemetry.injection.inject import Surroundings, admit
-from runtelemetry.injection.owners import Owner
+from runtelemetry.injection.owners import Owner, as_owner
 from runtelemetry.injection.sidecar import Installation
 from runtelemetry.injection.workloads import workload_of
 from runtelemetry.kube import Json
@@ -53,6 +53,7 @@ class Hooks:
         """A pod's own warnings go to the controller that creates it, where no person sees them."""
         body, readable_kinds = request.object, self.installation().owner_kinds
         notices = preview.label_notices(body, readable_kinds)
+        title = f"{body['kind']} {as_owner(body).name}"  # kubectl prints equal warnings only once.
         if request.old_object and not notices and workload_of(body):
             notices.append(
                 Notice("Relabelled", "pods that exist stay as they are; the label holds for new ones")
@@ -66,7 +67,7 @@ class Hooks:
                 # Other webhooks may still change the real pod, so this one's refusals are only told.
                 notices += outcome.notices
                 notices += (
-                    Notice(each.reason, f"its pods will be refused: {each.message}")
+                    Notice(each.reason, f"{title}: its pods will be refused: {each.message}")
                     for each in outcome.refusals
                 )
         return Answer(
@@ -90,7 +91,8 @@ class Hooks:
             resource = RunTelemetry.parse(body)
         except InvalidResourceError as error:
             return Answer(refusals=[Notice("Invalid", str(error))])
-        policies = scope.for_namespace(*await self.cluster.policies(request.namespace))
+        policies, namespace = await self.cluster.policies(request.namespace)
+        policies = scope.for_namespace(policies, pods.labels_of(namespace))
         return Answer(*review_resource(resource, request.namespace, policies))
 
     async def _decide(self, pod: Json, owners: Sequence[Owner]) -> Decision:

@@ -12,7 +12,7 @@ from urllib.parse import quote
 import msgspec
 
 from runtelemetry import kube
-from runtelemetry.api.base import InvalidResourceError, Resource, spec_changed_at
+from runtelemetry.api.base import InvalidResourceError, Resource, labelled_at, spec_changed_at
 from runtelemetry.api.policy import ClusterTelemetryPolicy
 from runtelemetry.api.resource import RunTelemetry
 from runtelemetry.contract.admission import Pause, pauses_in
@@ -70,20 +70,22 @@ class Cluster:
     async def view(self, pod: Json, owners: Sequence[Owner]) -> View:
         """A label rules out every selector, so only the resource that it names is read."""
         namespace = pod["metadata"]["namespace"]
-        resources, (policies, labels) = await asyncio.gather(
+        resources, (policies, its_own) = await asyncio.gather(
             self._resources(namespace, asked_for(pod, owners)), self.policies(namespace)
         )
-        return View(resources, policies, labels, owners)
+        return View(
+            resources, policies, pods.labels_of(its_own), owners, labelled_at(its_own.get("metadata", {}))
+        )
 
     async def all_policies(self) -> list[ClusterTelemetryPolicy]:
         return _valid(ClusterTelemetryPolicy, await self._items(kube.POLICIES_PATH))
 
-    async def policies(self, namespace: str) -> tuple[list[ClusterTelemetryPolicy], dict[str, str]]:
-        """All policies, and the namespace's labels if any of them looks at those."""
+    async def policies(self, namespace: str) -> tuple[list[ClusterTelemetryPolicy], Json]:
+        """All policies, and the Namespace if any of them looks at its labels."""
         policies = await self.all_policies()
         if all(policy.spec.namespace_selector.empty for policy in policies):
             return policies, {}
-        return policies, pods.labels_of(await self._reads.get(f"/api/v1/namespaces/{namespace}") or {})
+        return policies, await self._reads.get(f"/api/v1/namespaces/{namespace}") or {}
 
     async def constraints(self, namespace: str) -> Constraints:
         # These come from the API server's cache, which its own admission reads too.

@@ -50,6 +50,14 @@ def tell(world, pod, **vitals):
     world.cluster.hear(world.cluster.pods[pod], replace(pods.record(world.now), vitals=Vitals(**vitals)))
 
 
+def test_a_pod_with_a_console_and_no_destination_ends_complete(world):
+    (pod,) = ranks(world, 1)
+    world.cluster.hear(world.cluster.pods[pod], pods.record(world.now, sinks={}))
+    world.now += 1
+    world.update(pod, pods.ended(pods.record(world.now, sinks={}, final=True), 0, world.now))
+    assert world.status().runs[0].state == "Complete"
+
+
 def test_a_crash_is_a_failure_with_a_warning_and_its_cause_beats_earlier_effects(world):
     first, second, third = ranks(world, 3)
     world.status()

@@ -4,10 +4,14 @@ from dataclasses import replace
 
 import pytest
 
+from runtelemetry.api.base import labelled_at
+from runtelemetry.api.policy import ClusterTelemetryPolicy
 from runtelemetry.contract.admission import Pause
 from runtelemetry.contract.names import MEMORY_ALLOWANCE_VARIABLE
+from runtelemetry.controller.watching.violations import judge
 from runtelemetry.injection import pods
 from runtelemetry.injection.amounts import Constraints
+from runtelemetry.injection.decision import View
 from testkit.manifests import STORAGE, container, job, pod, policy, resource
 from tests.unit.injection.support import SURROUNDINGS, admitted, reasons
 
@@ -61,6 +65,39 @@ def test_a_guaranteed_job_that_must_wait_for_its_quota_gets_no_agent_that_would_
     around = replace(SURROUNDINGS, constraints=Constraints(quotas=[quota]), job=job(parallelism=parallelism))
     outcome = admitted(pod(trainer={"resources": {"limits": ONE_CORE}}), surroundings=around)
     assert reasons(outcome) == ["NoRoomForAgent"]
+
+
+def test_an_agent_that_a_policy_needs_and_a_quota_has_no_room_for_is_told_and_listed():
+    quota = {"metadata": {"name": "team"}, "spec": {"hard": {"cpu": "1"}}}
+    around = replace(SURROUNDINGS, constraints=Constraints(quotas=[quota]))
+    filling = pod(trainer={"resources": {"limits": ONE_CORE}})
+    assert "NoRoomUnderPolicy" in reasons(admitted(filling, *REQUIRED, surroundings=around))
+
+    body = job() | {"metadata": {"name": "full", "namespace": "ns", "uid": "1"}}
+    body["spec"]["template"]["spec"] = filling["spec"]
+    audit = ClusterTelemetryPolicy.parse(
+        policy(mode="Audit", defaults={"storage": STORAGE}, require=["storage"])
+    )
+    ((_, violation),) = judge(body, "ns/Job/full", View(policies=[audit]), around.constraints)
+    assert (violation.refused, "ResourceQuota team" in violation.message) == (False, True)
+
+
+def test_a_policy_that_only_warns_does_not_turn_off_what_an_enforced_one_requires():
+    strict = policy(defaults={"storage": STORAGE}, require=["storage"])
+    lenient = policy("other", mode="Warn", allow={"storageUrls": ["s3://elsewhere"]})
+    assert admitted(
+        pod(labels={}, trainer={"resources": {"limits": {"nvidia.com/gpu": 1}}}), strict, lenient
+    ).settings.storage
+
+
+@pytest.mark.parametrize(("created_at", "enforced"), [(1798761599, False), (1798761600, True)])
+def test_a_workload_from_before_its_namespace_was_selected_keeps_getting_pods(created_at, enforced):
+    managers = [
+        {"time": time, "fieldsV1": {"f:metadata": {"f:labels": {f"f:{label}": {}}}}}
+        for label, time in (("team", "2027-01-01T00:00:00Z"), ("colour", "2027-06-01T00:00:00Z"))
+    ]
+    selecting = ClusterTelemetryPolicy.parse(policy(namespaceSelector={"matchLabels": {"team": "ml"}}))
+    assert selecting.for_workload(created_at, labelled_at({"managedFields": managers})).enforced == enforced
 
 
 @pytest.mark.parametrize("millicores", range(4000, 5001, 125))

@@ -207,17 +207,21 @@ def test_no_admitted_spec_leaves_an_allow_list(spec, bodies, run_name):
     result = merged(spec, *bodies)
     settings = settings_of(result)
     fields = templates.identity_fields(Identity("ns", run_name))
-    for allow in () if result.refusals else (each.spec.allow for each in applying(bodies)):
-        if settings.storage and allow.storage_urls is not None:
+    required = {name for each in applying(bodies) if each.enforced for name in each.spec.require}
+    for each in () if result.refusals else applying(bodies):
+        # A policy that only warns gives way to what an enforced one requires.
+        allow, exempt = each.spec.allow, () if each.enforced else required
+        if settings.storage and allow.storage_urls is not None and "storage" not in exempt:
             url, path = (
                 templates.render(settings.storage.url, fields),
                 templates.render_path(settings.storage.path, fields),
             )
             assert f"{url}/{path}/".startswith(
-                tuple(each.format(namespace="ns") + "/" for each in allow.storage_urls)
+                tuple(one.format(namespace="ns") + "/" for one in allow.storage_urls)
             )
-        for destination in filter(None, (settings.vertex, settings.cloud_logging)):
-            assert allow.google_projects is None or destination.project in allow.google_projects
+        for name, destination in {"vertex": settings.vertex, "cloudLogging": settings.cloud_logging}.items():
+            if destination and name not in exempt:
+                assert allow.google_projects is None or destination.project in allow.google_projects
 
 
 @given(specs, policies)

@@ -28,13 +28,14 @@ def runs(
 ) -> None:
     """List runs, from the cluster and from the bucket. A URL needs no cluster."""
     from runtelemetry.cli.runs import listing
+    from runtelemetry.cli.status.pages import remarks
     from runtelemetry.reading.lookup import Lookup, Where
 
     with options.exiting_on_failure():
         lookup = Lookup(Where(namespace, all_namespaces, context, kubeconfig, endpoint))
         found = lookup.runs(which)
         tags = list(dict.fromkeys([*(metric or ()), *filter(None, [sort])]))
-        for warning in (*lookup.problems, *listing.missing_tags(found, tags)):
+        for warning in (*lookup.problems, *remarks(lookup, which), *listing.missing_tags(found, tags)):
             typer.echo(f"warning: {options.printable(warning)}", err=True)
         if sort:
             found = listing.sorted_by(found, sort, descending)

@@ -51,7 +51,18 @@ def read(name: str | None, where: Where) -> Page:
     named = [each for each in lookup.cluster.policies() if each.name == name]
     if named and all(run.name != name for run in lookup.cluster.runs().values()):
         return _of_reports(lookup, named)
-    return _of_runs(lookup, name)
+    try:
+        return _of_runs(lookup, name)
+    except LookupFailedError as error:
+        raise LookupFailedError(". Note that ".join([str(error), *remarks(lookup, name)])) from None
+
+
+def remarks(lookup: Lookup, name: str) -> list[str]:
+    """Why a job in the cluster may have no run."""
+    try:
+        return [] if as_url(name) else lookup.cluster.without_runs()
+    except LookupFailedError:  # There need be no cluster.
+        return []
 
 
 def tails(page: Page, where: Where) -> dict[RunKey, Tail]:

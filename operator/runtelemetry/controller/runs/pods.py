@@ -155,7 +155,9 @@ class Pod:
         if self.record and (record.updated_at, record.final) <= (self.record.updated_at, self.record.final):
             return False
         previous, self.start_failure = self.record, None
-        if previous and not record.sinks:  # Process 1 wrote it, and knows only of the restarts.
+        if (
+            previous and previous.sinks and not record.sinks
+        ):  # Process 1 wrote it, and knows only of the restarts.
             record = replace(
                 previous,
                 updated_at=record.updated_at,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from runtelemetry.api.base import labelled_at
 from runtelemetry.api.policy import ClusterTelemetryPolicy, Quota
 from runtelemetry.api.resource import RunTelemetry
 from runtelemetry.api.status import RunKey, Summary
@@ -51,6 +52,7 @@ class Cluster:
         self.runs: defaultdict[RunKey, Run] = defaultdict(Run)
         self.urgent_runs: set[RunKey] = set()  # Their TrainingRuns should be written soon.
         self.namespace_labels: dict[str, dict[str, str]] = {}
+        self.namespace_labelled_at: dict[str, dict[str, float]] = {}
         self.policies: list[ClusterTelemetryPolicy] = []
         self.allocator = Allocator()
         self.pauses: dict[str, Pause] = {}  # by namespace
@@ -65,6 +67,7 @@ class Cluster:
 
     def see_namespace(self, body: Body) -> None:
         name, labels = body["metadata"]["name"], body["metadata"].get("labels", {})
+        self.namespace_labelled_at[name] = labelled_at(body["metadata"])
         if labels != self.namespace_labels.get(name):
             self.namespace_labels[name] = labels
             for tracked in self.tracked.values():
@@ -72,6 +75,7 @@ class Cluster:
 
     def lose_namespace(self, name: str) -> None:
         self.namespace_labels.pop(name, None)
+        self.namespace_labelled_at.pop(name, None)
 
     def see_object(self, body: Body) -> None:
         """A RunTelemetry or a policy."""

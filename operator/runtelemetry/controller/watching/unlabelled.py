@@ -49,6 +49,7 @@ class Survey:
         self._lineage = Lineage(api, _OWNERS_FRESH_SECONDS)
         self._violations = Violations(api)
         self._resources: dict[str, list[RunTelemetry]] = {}
+        self._missed: set[str] = set()  # The pods that the last look counted.
 
     async def look(self) -> int:
         """Returns how many objects were listed."""
@@ -59,6 +60,7 @@ class Survey:
         found: Found = defaultdict(Findings)
         listed = await self._look_at_pods(found)
         listed += await self._violations.look(cluster.policies, self._view, cluster.moment().now)
+        self._missed = {pod for each in found.values() for pod in each.uninjected}
         for policy in cluster.policies:
             found[Key("", policy.name)].violations = self._violations.of(policy)
         _note_unreached(cluster, found)
@@ -70,7 +72,10 @@ class Survey:
     def _view(self, namespace: str) -> View | None:
         cluster = self._cluster
         view = View(
-            self._resources.get(namespace, ()), cluster.policies, cluster.namespace_labels.get(namespace, {})
+            self._resources.get(namespace, ()),
+            cluster.policies,
+            cluster.namespace_labels.get(namespace, {}),
+            namespace_labelled_at=cluster.namespace_labelled_at.get(namespace, {}),
         )
         is_covered = view.resources or cluster.policies_in(namespace)
         return view if is_covered and namespace not in self._unseen else None
@@ -85,20 +90,21 @@ class Survey:
                 if view := self._view(namespace):
                     owners = await self._lineage.owners_of(body, namespace)
                     try:
-                        _note(decide(body, replace(view, owners=owners)), body, found)
+                        _note(decide(body, replace(view, owners=owners)), body, found, self._missed)
                     except Exception:  # One odd pod must not hide the others.
                         log.exception("could not check the pod %s/%s", namespace, body["metadata"]["name"])
                     await asyncio.sleep(0)
         return listed
 
 
-def _note(decision: Decision, body: Body, found: Found) -> None:
+def _note(decision: Decision, body: Body, found: Found, missed_before: set[str]) -> None:
     metadata, missed = body["metadata"], decision.wants_agent or bool(decision.refusals)
     pod = f"{metadata['namespace']}/{metadata['name']}"
 
     def counts_for(one: Resource) -> bool:
         """A pod that had its whole life before a spec applied has missed nothing."""
-        return not has_ended(body) or seconds(metadata["creationTimestamp"]) >= one.metadata.spec_changed_at
+        is_newer = seconds(metadata["creationTimestamp"]) >= one.metadata.spec_changed_at
+        return is_newer or not has_ended(body) or pod in missed_before
 
     if decision.resource and counts_for(decision.resource):
         found[Key(metadata["namespace"], decision.resource.name)].add(pod, [], missed)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import replace
 from http import HTTPStatus
@@ -9,13 +10,20 @@ from typing import NamedTuple
 
 from runtelemetry.api.policy import ClusterTelemetryPolicy
 from runtelemetry.api.status import Violation
+from runtelemetry.contract.admission import Notice
+from runtelemetry.contract.settings import Workload
+from runtelemetry.controller.runs.ending import ending_of
 from runtelemetry.injection import preview
+from runtelemetry.injection.amounts import Constraints
 from runtelemetry.injection.decision import View, decide
+from runtelemetry.injection.inject import NO_ROOM_UNDER_POLICY, Surroundings
 from runtelemetry.injection.owners import reference_in
+from runtelemetry.injection.sidecar import Installation
 from runtelemetry.injection.workloads import WORKLOADS, workload_of
 from runtelemetry.kube import Api, ApiError, Json
 from runtelemetry.policy.allow import has_allow_list
-from runtelemetry.policy.limits import limits_console
+from runtelemetry.policy.limits import limits_of
+from runtelemetry.runs.training import Ending
 
 log = logging.getLogger(__name__)
 
@@ -45,12 +53,13 @@ class Violations:
         strict = {
             each.name: each
             for each in policies
-            if each.spec.require or has_allow_list(each) or limits_console(each)
+            if each.spec.require or has_allow_list(each) or limits_of(each)
         }
         if not strict:
             self._seen = {}
             return 0
         seen, present, listed = {}, set(), 0
+        constraints = await self._constraints()
         async for body in self._workloads():
             listed += 1
             metadata, owner = body["metadata"], reference_in(body)
@@ -59,7 +68,7 @@ class Violations:
                 title = f"{metadata['namespace']}/{body['kind']}/{metadata['name']}"
                 present.add(title)
                 try:
-                    for name, violation in judge(body, title, view):
+                    for name, violation in judge(body, title, view, constraints.get(metadata["namespace"])):
                         seen[name, title] = _Seen(violation, strict[name].metadata.generation, now)
                 except Exception:  # One odd workload must not hide the others.
                     log.exception("could not check %s", title)
@@ -76,6 +85,14 @@ class Violations:
         self._seen = seen
         return listed
 
+    async def _constraints(self) -> dict[str, Constraints]:
+        """Each quota counts as unused, since what uses it may be the very workload that is judged."""
+        found: defaultdict[str, tuple[list[Json], list[Json]]] = defaultdict(lambda: ([], []))
+        for position, plural in enumerate(("limitranges", "resourcequotas")):
+            async for body in self._api.items(f"/api/v1/{plural}"):
+                found[body["metadata"]["namespace"]][position].append(body | {"status": {}})
+        return {namespace: Constraints(*lists) for namespace, lists in found.items()}
+
     async def _workloads(self) -> AsyncIterator[Json]:
         groups = (await self._api.get("/apis") or {}).get("groups", ())
         versions = {group["name"]: [each["groupVersion"] for each in group["versions"]] for group in groups}
@@ -90,21 +107,30 @@ class Violations:
                         raise
 
 
-def judge(body: Json, title: str, view: View) -> Iterator[tuple[str, Violation]]:
+def judge(
+    body: Json, title: str, view: View, constraints: Constraints | None
+) -> Iterator[tuple[str, Violation]]:
     """Each policy that the workload breaks. It is judged as if it were new and that policy enforced."""
     strict = [
         each.model_copy(update={"spec": each.spec.model_copy(update={"mode": "Enforce"})})
         for each in view.policies
     ]
+    is_over = ending_of(Workload(uid=body["metadata"]["uid"]), body) == Ending("Succeeded")
     for first in preview.first_pods(body, body["metadata"]["namespace"]):
-        as_new = [owner._replace(created_at=None) for owner in first.owners]
-        if refusals := decide(first.pod, replace(view, policies=strict, owners=as_new)).refusals:
-            refusing = {
-                each.policy for each in decide(first.pod, replace(view, owners=first.owners)).refusals
-            }
-            for name in {each.policy for each in refusals} - {""}:
-                message = ". ".join(each.message for each in refusals if each.policy == name)
+        as_new = first._replace(owners=[owner._replace(created_at=None) for owner in first.owners])
+        if obstacles := _obstacles(as_new, replace(view, policies=strict), constraints):
+            refusing = () if is_over else {each.policy for each in _obstacles(first, view, constraints)}
+            for name in {each.policy for each in obstacles} - {""}:
+                message = ". ".join(each.message for each in obstacles if each.policy == name)
                 yield (
                     name,
                     Violation(workload=title, refused=name in refusing, message=message[:_LONGEST_MESSAGE]),
                 )
+
+
+def _obstacles(first: preview.Preview, view: View, constraints: Constraints | None) -> Sequence[Notice]:
+    """A policy keeps a pod from starting by refusing it, or by adding an agent for which there is no room."""
+    if constraints is None:  # Deciding costs far less than injecting.
+        return decide(first.pod, replace(view, owners=first.owners)).refusals
+    _, outcome = preview.judge(first, view, Surroundings(Installation("IMAGE"), constraints))
+    return [*outcome.refusals, *(each for each in outcome.notices if each.reason == NO_ROOM_UNDER_POLICY)]
