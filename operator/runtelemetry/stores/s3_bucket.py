@@ -9,13 +9,14 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from botocore.parsers import ResponseParserError
 
 from runtelemetry.contract.settings import Encryption
 from runtelemetry.errors import DeniedError, MissingError, ServiceError
 from runtelemetry.stores import secret
 from runtelemetry.stores.base import Metadata, RequestCount, Stored
 from runtelemetry.stores.s3_client import Client, Reply, shared_client
-from runtelemetry.stores.s3_errors import credentials_are_stale, is_refusal, status_of, translate
+from runtelemetry.stores.s3_errors import NOT_S3, credentials_are_stale, is_refusal, status_of, translate
 from runtelemetry.stores.s3_quick import QuickPath
 from runtelemetry.stores.span import Span, crc32c, md5
 
@@ -74,6 +75,8 @@ class Bucket:
             reply: Reply = getattr(client.sdk, operation)(
                 Bucket=self.name, Key=self.prefix + key, **arguments
             )
+            if operation in ("put_object", "head_object") and "ETag" not in reply:
+                raise ServiceError(f"{self.url(key)}: {NOT_S3}")
             client.succeeded(self.name, self.prefix + key)
             if "Body" in reply:
                 reply["Body"] = reply["Body"].read()
@@ -202,6 +205,8 @@ class Bucket:
             raise translate(error, self.url(key)) from error
         except BotoCoreError as error:
             raise ServiceError(f"{self.url(key)}: {error}") from error
+        except ResponseParserError:  # Its text has the whole reply, which can echo the credentials.
+            raise ServiceError(f"{self.url(key)}: {NOT_S3}") from None
 
 
 def _connect(endpoint: str, addressing: str) -> Client:

@@ -31,6 +31,7 @@ _OUTAGES = (
     HTTPStatus.SERVICE_UNAVAILABLE,
     HTTPStatus.GATEWAY_TIMEOUT,
 )
+NOT_S3 = "the endpoint's reply is not that of an S3 store; check its address and port"
 _STALE_CREDENTIALS = ("ExpiredToken", "InvalidAccessKeyId", "InvalidToken", "SignatureDoesNotMatch")
 
 
@@ -38,7 +39,14 @@ def translate(error: ClientError, url: str) -> ServiceError:
     """Only the code and the message are passed on: the rest of a reply can echo the credentials."""
     code, message = _field(error, "Code"), _field(error, "Message")
     kind = _BY_CODE.get(code) or _BY_STATUS.get(_status(error), ServiceError)
-    return kind(": ".join(filter(None, (f"{error.operation_name} on {url}", code, message))))
+    # The SDK gives the status as the code where the reply has no error document. A HEAD's never has one.
+    is_usual = _status(error) in _OUTAGES or (
+        error.operation_name == "HeadObject" and kind is not UnsupportedError
+    )
+    is_foreign = code.isdecimal() and not is_usual
+    return kind(
+        ": ".join(filter(None, (f"{error.operation_name} on {url}", code, message, NOT_S3 * is_foreign)))
+    )
 
 
 def credentials_are_stale(error: ClientError) -> bool:
