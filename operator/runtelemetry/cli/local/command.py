@@ -31,7 +31,7 @@ def run(
         settings = local_settings.for_run(resource_file, name, folder, command)
     except local_settings.UsageError as error:
         _refuse(error)
-    session.run(settings, command, resource_file)
+    session.run(settings, command, resource_file, is_named=bool(name))
 
 
 def sync(
@@ -45,7 +45,7 @@ def sync(
     from runtelemetry.cli.local import settings as local_settings
 
     try:
-        session.sync(local_settings.for_sync(resource_file, name, folder), follow)
+        session.sync(local_settings.for_sync(resource_file, name, folder), follow, is_named=bool(name))
     except local_settings.UsageError as error:
         _refuse(error)
 

@@ -37,8 +37,15 @@ _ENDING = {signal.SIGTERM, signal.SIGINT}
 
 
 class _Session:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, is_named: bool) -> None:
         self.settings = _with_own_state(settings)
+        if not is_named and (others := local_runs.other_folders(settings)):
+            log.warning(
+                "Warning: this continues the run %s, which was stored from %s, so their curves will be "
+                "merged. Give --name for a run of its own.",
+                settings.identity.run_name,
+                " and ".join(others),
+            )
         local_runs.remember(self.settings)
         self.agent = Agent(self.settings)
 
@@ -50,10 +57,10 @@ class _Session:
         return news(record)
 
 
-def sync(settings: Settings, follow: bool) -> NoReturn:
+def sync(settings: Settings, follow: bool, is_named: bool) -> NoReturn:
     signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING)
     _log_to_stderr()
-    session = _Session(settings)
+    session = _Session(settings, is_named)
     session.agent.start()
     if follow:
         log.info("Following %s until SIGTERM or Ctrl-C", settings.paths[0])
@@ -65,7 +72,7 @@ def sync(settings: Settings, follow: bool) -> NoReturn:
     _exit(0 if summary.is_whole(record) else 1)
 
 
-def run(settings: Settings, command: list[str], resource_file: Path) -> NoReturn:
+def run(settings: Settings, command: list[str], resource_file: Path, is_named: bool) -> NoReturn:
     fill_closed_streams()
     trainer = Trainer()
     stderr = BackgroundStderr()
@@ -73,7 +80,7 @@ def run(settings: Settings, command: list[str], resource_file: Path) -> NoReturn
     session = None
     try:
         settings = _with_folder(settings)
-        session = _Session(settings)
+        session = _Session(settings, is_named)
         command = _under_relay(session.settings, command)
         session.agent.lives.expect(time.time())
         session.agent.start()
@@ -98,8 +105,10 @@ def _report(record: DeliveryRecord, settings: Settings, resource_file: Path) -> 
     for line in summary.lines(record) if record.sinks else ():
         log.info("%s", line)
     if any(sink.pending_items for sink in record.sinks.values()):
-        again = ["-f", str(resource_file), "--name", settings.identity.run_name, settings.paths[0]]
-        log.info("To send the rest: runtelemetry sync %s", shlex.join(again))
+        identity = settings.identity
+        again = ["-f", str(resource_file), "--name", identity.run_name, settings.paths[0]]
+        as_rank = f"RANK={identity.rank} WORLD_SIZE={identity.world_size} " * (identity.world_size != 1)
+        log.info("To send the rest: %sruntelemetry sync %s", as_rank, shlex.join(again))
 
 
 def _under_relay(settings: Settings, command: list[str]) -> list[str]:

@@ -46,7 +46,12 @@ def for_run(resource_file: Path, name: str, folder: Path | None, command: Sequen
     paths = [Path(path) for path in templates.watched_paths(stated, identity)]
     if chosen:
         paths[:1] = [Path(chosen)]
-    return _settings(resource, name, paths or [Path("telemetry", name.replace("/", "-"))], command)
+    if paths:
+        return _settings(resource, name, paths, command)
+    # Ranks that shared a folder would send each other's curves.
+    rank, world_size = rank_and_world_size(os.environ)
+    own = Path("telemetry", name.replace("/", "-") + f".rank-{rank}" * (world_size > 1))
+    return replace(_settings(resource, name, [own], command), shared_paths=())
 
 
 def for_sync(resource_file: Path, name: str, folder: Path) -> Settings:
