@@ -2,18 +2,21 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from runtelemetry.api.status import Summary
 from runtelemetry.reading import lookup
+from runtelemetry.reading.files import Warn
 
 Name = str | os.PathLike[str]
 
 
-def choose(names: Iterable[Name], where: lookup.Where) -> dict[str, Summary]:
+def choose(
+    names: Iterable[Name], where: lookup.Where, warn: Warn, needs_all: bool = False
+) -> dict[str, Summary]:
     """A run's label is its title. Where that is not enough, its namespace or its whole URL is added."""
-    found = lookup.find([as_name(name) for name in names], where)
+    found = lookup.find([as_name(name) for name in names], where, warn, needs_all)
     runs = list({(run.key, run.location): run for run in found}.values())
     labels = [[run.title, f"{run.namespace}/{run.title}", run.location.partition("://")[2]] for run in runs]
     uses = Counter((form, label) for forms in labels for form, label in enumerate(forms))
@@ -33,3 +36,7 @@ def as_name(name: Name) -> str:
 def has_ended(run: Summary) -> bool:
     """Whether its pods have stored all that they ever will. A later pod may still resume it."""
     return run.delivery in ("Complete", "Incomplete") and run.state not in ("Pending", "Running")
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(names[:10]) + ", ..." * (len(names) > 10)

@@ -23,6 +23,7 @@ from runtelemetry.stores import Store, Stored
 from runtelemetry.stores.layout import OURS
 
 THREADS = 8
+_RECORD_THREADS = 64  # Records are small, so reading them is all waiting.
 # The groups are the pod's own folder, the `storage.path` above it, and a console archive's container.
 _POD_FILE = re.compile(
     rf"((?:(.*)/)?{OURS}/(?!index/)[^/]+)/(?:record(?:~[0-9]+)?\.json|console/([^/]+)/[0-9]+\.log)", re.DOTALL
@@ -30,6 +31,7 @@ _POD_FILE = re.compile(
 _NUMBERED_RANK = re.compile(r"(?:^|/)rank-0*([0-9]+)(?:/|$)")
 _ANY_RANK = re.compile(r"(?:^|/)rank-([^/]+)(?:/|$)")
 
+Warn = Callable[[str], None]
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -106,6 +108,14 @@ class RunFiles:
             streams[name] = [stored for folder in folders for stored in parts[name][folder]]
         return streams
 
+    def ranks_with_missing_events(self) -> list[str]:
+        """Those whose records say that they sent events, though none are there."""
+        present = {name.rank for name in self.streams()}
+        bare = [pod for pod in self._pods.values() if self._ranks[pod.folder] not in present]
+        self._read_records(bare)
+        sinks = ((pod.rank, pod.record.sinks.get("events")) for pod in bare if pod.record)
+        return sorted({rank for rank, sink in sinks if sink and sink.sent_bytes}, key=rank_order)
+
     def place(self, folder: str) -> StreamName:
         """Whose a folder of the store is, and what the trainer called it."""
         above = folder
@@ -116,7 +126,8 @@ class RunFiles:
         return _rank_in(folder)
 
     def _read_records(self, pods: Iterable[Pod]) -> None:
-        in_parallel(self._read_record, [pod for pod in pods if pod.record_key and not pod.record])
+        unread = [pod for pod in pods if pod.record_key and not pod.record]
+        in_parallel(self._read_record, unread, _RECORD_THREADS)
 
     def _read_record(self, pod: Pod) -> None:
         pod.record = read_record(self.store, pod.record_key)

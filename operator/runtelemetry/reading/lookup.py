@@ -1,11 +1,11 @@
 """From what a user types to the runs that it means."""
 
-import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
@@ -15,13 +15,11 @@ from runtelemetry.api.status import Summary
 from runtelemetry.errors import LookupFailedError, ServiceError
 from runtelemetry.reading import local_runs
 from runtelemetry.reading.bucket import Bucket
-from runtelemetry.reading.files import in_parallel
+from runtelemetry.reading.files import Warn, in_parallel
 from runtelemetry.stores import Store, open_store
 
 if TYPE_CHECKING:
     from runtelemetry.reading.cluster import Cluster
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -41,6 +39,9 @@ class Lookup:
     def __init__(self, where: Where, reads_events: bool = True) -> None:
         self._where, self._reads_events = where, reads_events
         self.problems: list[str] = []  # Each names a place that could not be searched.
+        self.unread: dict[str, str] = {}  # By location, the problems that hide a run which is known to match.
+        self.vanished: dict[str, str] = {}  # By location, remarks on local runs of which nothing is stored.
+        self._errors: dict[tuple[str, str], str] = {}  # The keys are URLs with their endpoints.
 
     @cached_property
     def cluster(self) -> "Cluster":
@@ -63,7 +64,7 @@ class Lookup:
             found += [*kept, *self._forgotten(text, is_resource)]
         except LookupFailedError as error:
             if not (found := found or self._local(text, by_resource=True)):
-                raise
+                raise self._not_found(text, str(error)) from None
             if self._where.kubeconfig or self._where.context:
                 self.problems.append(str(error))
         return _by_age({(run.key, run.location): run for run in reversed(found)}.values())
@@ -73,7 +74,7 @@ class Lookup:
         if url := as_url(text):
             runs = self.runs(text)
             return [run for run in runs if run.location == url] or runs or [self._plain_folder(url)]
-        is_glob = not set(text).isdisjoint("*?[")
+        is_glob = _is_glob(text)
         runs = []
         if not is_glob:  # This spares a look at the buckets.
             with suppress(LookupFailedError):  # The full search below says what is wrong with the cluster.
@@ -81,10 +82,13 @@ class Lookup:
                     run for name, run in self._kept.items() if _means(text, run, name)
                 ]
         if not (runs := _by_age(runs) or self.runs(text)):
-            causes = "".join(f"; {problem}" for problem in self.problems)
-            raise LookupFailedError(
+            causes = "".join(
+                f"; {problem}" for problem in self.problems if problem not in self.unread.values()
+            )
+            raise self._not_found(
+                text,
                 f"no run {'matches' if is_glob else 'is named'} {text!r} in {self.cluster.scope} or its "
-                f"buckets{causes}. See `runtelemetry runs`, try -n or -A, or give the URL of its folder"
+                f"buckets{causes}. See `runtelemetry runs`, try -n or -A, or give the URL of its folder",
             )
         if not is_glob and len(namespaces := sorted({run.namespace for run in runs})) > 1:
             raise LookupFailedError(f"that name is used in {', '.join(namespaces)}; choose one with -n")
@@ -107,14 +111,39 @@ class Lookup:
         where = self._where
         if where.context or where.kubeconfig:
             return []
-        known = [
-            each
+        known = {
+            (each.name, each.location, each.endpoint)
             for each in local_runs.remembered()
             if _matches(each.resource if by_resource else each.name, text.removesuffix("/"))
-        ]
-        found = in_parallel(lambda each: self._search(each.location, each.endpoint), known)
-        runs = (run for each, runs in zip(known, found, strict=True) for run in runs if run.name == each.name)
-        return [run for run in runs if where.namespace in (None, run.namespace)]
+            if not each.namespace or where.namespace in (None, each.namespace)
+        }
+        found = in_parallel(lambda each: self._local_run(*each), sorted(known))
+        return [run for runs in found for run in runs if where.namespace in (None, run.namespace)]
+
+    def _local_run(self, name: str, location: str, endpoint: str) -> list[Summary]:
+        runs = [run for run in self._search(location, endpoint) if run.name == name]
+        if error := self._errors.get((location, endpoint)):
+            self.unread[location] = error
+        elif not runs:
+            self.vanished[location] = (
+                f"run {name} was started on this machine, but {location} does not hold it"
+            )
+        return runs
+
+    def _not_found(self, text: str, of_cluster: str) -> Exception:
+        """What this machine knows comes first, since its user may have no cluster at all."""
+        if self.unread:
+            return ServiceError(
+                f"{'; '.join(self.unread.values())}. As for a cluster: {of_cluster.rstrip('.')}"
+            )
+        if self._where.context or self._where.kubeconfig or not (text or self.vanished):
+            return LookupFailedError(of_cluster)
+        close = get_close_matches(text, {each.name for each in local_runs.remembered()} - {text}, n=1)
+        here = "; ".join(self.vanished.values()) or (
+            f"no run on this machine {'matches' if _is_glob(text) else 'is named'} {text!r}"
+            + "".join(f" (did you mean {name!r}?)" for name in close)
+        )
+        return LookupFailedError(f"{here}. As for a cluster: {of_cluster}")
 
     def _forgotten(self, text: str, is_resource: bool) -> list[Summary]:
         """A survey of all tenants must not take the reader's credentials to their stores."""
@@ -150,11 +179,13 @@ class Lookup:
         skip: Iterable[str] = (),
         wanted: Callable[[str], bool] = lambda _: True,
     ) -> list[Summary]:
+        if (url, endpoint) in self._errors:
+            return []
         try:
             return self._bucket(url, endpoint).runs(set(skip), wanted)
         except ServiceError as error:
-            if (problem := f"{url} was not searched: {error}") not in self.problems:
-                self.problems.append(problem)
+            self._errors[url, endpoint] = problem = f"{url} was not searched: {error}"
+            self.problems.append(problem)
             return []
 
     def _bucket(self, url: str, endpoint: str = "", every_record: bool = False) -> Bucket:
@@ -184,12 +215,14 @@ class Lookup:
         )
 
 
-def find(names: Sequence[str], where: Where) -> list[Summary]:
+def find(names: Sequence[str], where: Where, warn: Warn, needs_all: bool) -> list[Summary]:
     """For those who go on to read the runs' files, so a run of release 0.1.0 comes without its values."""
     lookup = Lookup(where, reads_events=False)
     found = [run for name in names for run in lookup.chosen(name)]
-    for problem in lookup.problems:
-        log.warning("%s", problem)
+    if needs_all and lookup.unread:
+        raise ServiceError("; ".join(lookup.unread.values()))
+    for problem in (*lookup.problems, *lookup.vanished.values()):
+        warn(problem)
     return found
 
 
@@ -220,6 +253,10 @@ def store_of(run: Summary, where: Where) -> Store:
 def _endpoint(url: str, stated: str, where: Where) -> str:
     """A request to GCS carries the reader's own token, so it never goes where a tenant says."""
     return (where.endpoint or stated) if url.startswith("s3://") else ""
+
+
+def _is_glob(text: str) -> bool:
+    return not set(text).isdisjoint("*?[")
 
 
 def _matches(name: str, glob: str) -> bool:

@@ -9,26 +9,46 @@ from posixpath import join
 import numpy as np
 
 from runtelemetry.agent.sources.records import MAX_RECORD_BYTES
+from runtelemetry.agent.vitals.curve_files import RUN_FOLDER as CONSOLE_FOLDER
 from runtelemetry.reading.columns import Curve, curves_in, joined
-from runtelemetry.reading.files import THREADS, RunFiles, StreamName, in_parallel
+from runtelemetry.reading.files import THREADS, RunFiles, StreamName, Warn, in_parallel
 from runtelemetry.reading.framing import records_in
 from runtelemetry.stores import Store, Stored
 
 BLOCK_BYTES = 2 * 2**20  # Larger ones are slower, since their arrays no longer reuse memory.
 
-Warn = Callable[[str], None]
-
 
 def read_curves(
-    files: RunFiles, warn: Warn, tags: Sequence[str] = (), all_attempts: bool = False
+    files: RunFiles,
+    warn: Warn,
+    tags: Sequence[str] = (),
+    all_attempts: bool = False,
+    count_replaced: Callable[[int], None] = lambda _: None,
 ) -> Iterator[tuple[StreamName, str, Curve]]:
-    """The curves in the order of rank, run folder and tag. `tags` holds names and globs; none means all."""
+    """The curves in the order of rank, run folder and tag. `tags` holds names and globs; none means all.
+
+    The console's curves come last, since they count only for the tags that the trainer's own files lack.
+    """
+    written: set[str] = set()
+    for name, tag, curve in _whole_curves(files, warn, tags):
+        if name.folder != CONSOLE_FOLDER:
+            written.add(tag)
+        elif tag in written and not all_attempts:
+            continue
+        kept = curve if all_attempts else resumed(curve)
+        count_replaced(len(curve.step) - len(kept.step))
+        yield name, tag, kept
+
+
+def _whole_curves(
+    files: RunFiles, warn: Warn, tags: Sequence[str]
+) -> Iterator[tuple[StreamName, str, Curve]]:
 
     @cache
     def is_wanted(tag: str) -> bool:
         return not tags or any(tag == glob or fnmatchcase(tag, glob) for glob in tags)
 
-    streams = list(files.streams().items())
+    streams = sorted(files.streams().items(), key=lambda each: each[0].folder == CONSOLE_FOLDER)
     # A few streams at a time keep the threads busy, without holding a whole large run in memory.
     for first in range(0, len(streams), THREADS):
         some = streams[first : first + THREADS]
@@ -43,8 +63,7 @@ def read_curves(
                 for tag, piece in found:
                     pieces[tag].append(piece)
             for tag in sorted(pieces):
-                curve = joined(pieces.pop(tag))
-                yield name, tag, curve if all_attempts else resumed(curve)
+                yield name, tag, joined(pieces.pop(tag))
 
 
 def resumed(curve: Curve) -> Curve:

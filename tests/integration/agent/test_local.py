@@ -191,3 +191,29 @@ def test_a_loss_that_a_killed_sync_had_counted_is_reported_once_by_the_next(laun
 def test_a_file_that_is_still_torn_fails_every_sync(command, watched):
     write(watched / NAME, header(), point(1)[:-3])
     assert [command("sync", watched)[0] for _ in range(2)] == [1, 1]
+
+
+def test_ranks_on_one_host_have_default_folders_of_their_own(command, steps, tmp_path):
+    for rank in range(2):
+        write(tmp_path / "events", header(), point(rank))
+        words = "run", "--", "sh", "-c", f'mv events "$RUNTELEMETRY_DIR/{NAME}"'
+        code, _, errors = command(*words, env={"RANK": str(rank), "WORLD_SIZE": "2"})
+        assert (code, steps("demo-run", rank)) == (0, [rank]) and "--name" not in errors
+    assert sorted(os.listdir(tmp_path / "telemetry")) == ["demo-run.rank-0", "demo-run.rank-1"]  # noqa: PTH208
+    assert not list(tmp_path.glob("bucket/**/claims"))
+
+
+def test_a_derived_name_that_merges_two_folders_is_warned_of(command, tmp_path):
+    for name in "ab":
+        write(tmp_path / name / "logs" / NAME, header(), point(1))
+    assert "--name" not in command("sync", "a/logs")[2]
+    code, _, errors = command("sync", "b/logs")
+    assert code == 0 and f"{tmp_path}/a/logs" in errors and "--name" in errors
+    assert "--name" not in command("sync", "b/logs", "--name", "demo-logs")[2]
+
+
+def test_logs_of_a_silent_trainer_blames_no_setting(command, tmp_path):
+    assert command("run", "--name", "quiet", "--", "true", spec={"console": {"level": "INFO"}})[0] == 0
+    words = [sys.executable, "-m", "runtelemetry", "logs", f"{tmp_path}/bucket/default/quiet"]
+    errors = subprocess.run(words, capture_output=True, text=True).stderr
+    assert "nothing was archived for rank 0 of run quiet;" in errors and "spec.storage" not in errors

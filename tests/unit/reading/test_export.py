@@ -9,6 +9,7 @@ import sys
 import pytest
 
 import runtelemetry
+from runtelemetry.contract.record import SinkRecord
 from runtelemetry.stores import open_store
 from testkit.run_folders import EVENTS, points, put_pod, summary
 from tests.integration.upgrade.sample import SAMPLES
@@ -18,6 +19,7 @@ def rows(result):
     return list(csv.reader(io.StringIO(result.stdout)))
 
 
+@pytest.mark.filterwarnings("ignore:left out 2 points")
 def test_the_table_has_a_row_for_each_point_that_was_kept(store, tmp_path, monkeypatch):
     store.put(f"rank-0/{EVENTS}", points([1, 2, 3]) + points([2], value=0.5))
     store.put(f"rank-1/eval/{EVENTS}", points([7], "top1"))
@@ -111,3 +113,29 @@ def test_finding_a_run_without_an_index_reads_no_events(store, fetched):
     store.put(f"rank-0/{EVENTS}", points([1]))
     assert list(runtelemetry.read_scalars(store.url())["run"]) == ["llama"]
     assert [key for key, _ in fetched].count(f"rank-0/{EVENTS}") == 1
+
+
+def test_a_printed_tag_gives_way_to_a_written_one(store, cli):
+    store.put(f"rank-0/console/{EVENTS}", points([1, 1], value=9) + points([1], "lr"))
+    store.put(f"rank-1/train/{EVENTS}", points([1]))
+    result = cli("export", store.url())
+    assert [row[2:4] for row in rows(result)[1:]] == [["train", "loss"], ["console", "lr"]]
+    assert result.stderr == ""
+    assert list(runtelemetry.read_scalars(store.url(), tags="loss", all_attempts=True)["value"]) == [1, 9, 9]
+
+
+def test_replaced_points_are_counted_in_one_warning(store, cli):
+    store.put(f"rank-0/{EVENTS}", points([1, 2, 3, 2]) + points([5, 5], "lr"))
+    (warning,) = cli("export", store.url()).stderr.splitlines()
+    assert warning.startswith("warning: left out 3 points of llama") and "--all-attempts" in warning
+    assert cli("export", store.url(), "--all-attempts").stderr == ""
+    with pytest.warns(UserWarning, match="left out 1 point of"):
+        runtelemetry.read_scalars(store.url(), tags="lr")
+
+
+def test_events_that_were_sent_and_are_gone_are_named(store, cli):
+    for rank, sent in enumerate([50, 50, 0]):
+        put_pod(store, f"rank-{rank}", f"p{rank}", rank=rank, sinks={"events": SinkRecord(sent_bytes=sent)})
+    store.put(f"rank-0/{EVENTS}", points([1]))
+    (warning,) = cli("export", store.url()).stderr.splitlines()
+    assert "the events that rank 1 sent are missing" in warning

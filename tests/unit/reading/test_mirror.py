@@ -33,7 +33,7 @@ def view(tmp_path, store, found):
             cache = Cache(tmp_path / "cache", room)
             stack.callback(cache.close)
             follower = Follower([name], Where(), cache, Selection(1000, all_files))
-            follower.fetch(choose([name], Where()))
+            follower.fetch(choose([name], Where(), pytest.fail))
             follower.close = cache.close
             return follower
 

@@ -1,7 +1,7 @@
 """Which lines of a run's consoles to print, at first and as they grow."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import count
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from runtelemetry.api.status import Summary
 from runtelemetry.cli.cluster_options import printable
 from runtelemetry.cli.output import warn
 from runtelemetry.errors import LookupFailedError, ServiceError
-from runtelemetry.reading.choice import choose, has_ended
+from runtelemetry.reading.choice import choose, has_ended, some
 from runtelemetry.reading.console import Life, lives
 from runtelemetry.reading.files import RunFiles
 from runtelemetry.reading.lookup import Where, store_of
@@ -29,9 +29,9 @@ class Wanted(NamedTuple):
 
 class Log:
     def __init__(self, name: str, where: Where, wanted: Wanted) -> None:
-        runs = choose([name], where)
+        runs = choose([name], where, warn)
         if len(runs) != 1:
-            raise LookupFailedError(f"{name} means {len(runs)} runs; choose one of {_some(list(runs))}")
+            raise LookupFailedError(f"{name} means {len(runs)} runs; choose one of {some(list(runs))}")
         (self._run,) = runs.values()
         self._name, self._where, self._wanted = name, where, wanted
         self._store = store_of(self._run, where)
@@ -71,7 +71,7 @@ class Log:
                     return
 
     def _is_over(self) -> bool:
-        again: list[Summary] = list(choose([self._name], self._where).values())
+        again: list[Summary] = list(choose([self._name], self._where, lambda _: None).values())
         return all(has_ended(run) for run in again if run.key == self._run.key)
 
     def _lives(self, files: RunFiles) -> list[Life]:
@@ -119,11 +119,14 @@ class Log:
     def _why_nothing(self, files: RunFiles) -> str:
         title, ranks = self._run.title, files.ranks()
         if ranks and self._rank not in ranks:
-            return f"run {title} stored nothing of rank {self._rank}; give --rank one of {_some(ranks)}"
-        if containers := sorted({name for pod in files.pods(self._rank or "") for name in pod.consoles}):
-            return f"that container's console was not archived; give --container one of {_some(containers)}"
+            return f"run {title} stored nothing of rank {self._rank}; give --rank one of {some(ranks)}"
+        pods = files.pods(self._rank or "")
+        if containers := sorted({name for pod in pods for name in pod.consoles}):
+            return f"that container's console was not archived; give --container one of {some(containers)}"
+        if any(pod.record and "console" in pod.record.sinks for pod in pods):
+            yet = "" if has_ended(self._run) else " yet"
+            return (
+                f"nothing was archived for rank {self._rank} of run {title}{yet}; "
+                "it printed nothing, unless `runtelemetry status` shows console output that did not arrive"
+            )
         return f"{self._run.location} holds no console of run {title} yet; {_NO_ARCHIVE}"
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:10]) + ", ..." * (len(names) > 10)

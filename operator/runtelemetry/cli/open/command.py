@@ -45,7 +45,7 @@ def open_run(
         raise typer.BadParameter("name a run before TensorBoard's flags; `runtelemetry runs` lists them")
     where = Where(namespace, all_namespaces, context, kubeconfig, endpoint)
     with cluster_options.exiting_on_failure(), Viewer() as viewer:
-        runs = choose(names, where)
+        runs = choose(names, where, warn)
         links = dict.fromkeys(run.link for run in runs.values() if run.link)
         for link in links:
             print(printable(link), flush=True)

@@ -104,7 +104,7 @@ class Follower:
         if not any(map(_MAY_MEAN_MORE.search, self._names)):
             return []
         try:
-            found = choose(self._names, self._where)
+            found = choose(self._names, self._where, self._warn)
         except _FAILURES as error:
             return [error]
         return self._adopt({label: run for label, run in found.items() if run.location})
