@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from types import SimpleNamespace
 from urllib.request import urlopen
 
@@ -35,7 +36,8 @@ def failed_run(controller, cluster, minio, tmp_path_factory):
     with SummaryWriter(folder) as writer:
         for step in range(5):
             writer.add_scalar("loss", 1 / (step + 1), step)
-    for rank, code, at in ((1, 1, 1_700_000_000), (0, 143, 1_700_000_009)):
+    now = time.time()  # A run that ended long ago would be removed while the tests read it.
+    for rank, code, at in ((1, 1, now - 9), (0, 143, now)):
         settings = settings_of(cluster.get("pod", f"train-{rank}-a", "--namespace", namespace))
         where = settings.storage, settings.identity
         store = open_store(layout.store_url(*where), minio.endpoint)
@@ -48,6 +50,12 @@ def failed_run(controller, cluster, minio, tmp_path_factory):
         controller.set_status(ranks[rank], pods.ended(record, code, at))
     cluster.kubectl("delete", "pods", "--all", "--namespace", namespace)
     controller.status_when(resource, lambda status: status.runs[0].departed.pods.total == 2)
+
+    def is_written():
+        runs = cluster.get("trainingruns", "--namespace", namespace)["items"]
+        return [each["status"].get("departed", {}).get("pods", {}).get("total") for each in runs] == [2]
+
+    wait_for(is_written, "the TrainingRun")
     return SimpleNamespace(
         namespace=namespace, flags=["--kubeconfig", str(cluster.kubeconfig), "-n", namespace]
     )
