@@ -16,11 +16,12 @@ from benchmarks.soak import trainer
 from dev.node.team import TRAINER, Team, agent_ending
 from dev.processes import wait_for
 from runtelemetry.contract.record import DeliveryRecord
-from runtelemetry.policy.destinations import DESTINATIONS
 from runtelemetry.stores import layout
 from testkit.containers import statuses
 from testkit.fakes.cloud_logging import FakeCloudLogging, payload_of
 from testkit.fakes.vertex import FakeVertex
+
+_SINKS = {"events", "artifacts", "console", "vertex", "cloudLogging"}
 
 
 def compared(work: str, unit: str, written: Iterable, arrived: Iterable) -> Row:
@@ -87,8 +88,9 @@ class Audit:
                 yield tag, point.step, make_ndarray(point.tensor_proto).item()
 
     def _vertex_points(self) -> Iterator[tuple]:
-        for (_, tag), values in self.vertex.scalars(self.job).items():
-            yield from ((tag, step, value) for step, value in values.items())
+        for (run, tag), values in self.vertex.scalars(self.job).items():
+            if not run.endswith("console"):  # These are the curves that were made of its lines.
+                yield from ((tag, step, value) for step, value in values.items())
 
     def _log_entries(self) -> Iterator[frozenset]:
         ours = (each for each in self.cloud_logging.entries() if each.labels["run_name"] == self.job)
@@ -133,7 +135,7 @@ class Audit:
             return "there is none"
         record = msgspec.json.decode(text, type=DeliveryRecord)
         whole = {name for name, sink in record.sinks.items() if sink.whole and sink.state == "ok"}
-        if record.final and whole == {name for each in DESTINATIONS for name in each.sinks}:
+        if record.final and whole == _SINKS:
             last_steps = {record.sinks[name].last_step for name in ("events", "vertex")}
             if last_steps == {self._steps[-1]}:
                 return ""
