@@ -22,16 +22,17 @@ TAGS = [
     for group in ("train", "eval", "layers/0", "optimizer")
     for name in ("lr", "loss", "top1", "grad_norm", "tokens_per_second")
 ]
-# Each program saves its steps and values in the order of tag and step, so that they can be compared.
+# Each program saves a checksum of its steps and values in the order of tag and step.
 OURS = """
-import sys, numpy, runtelemetry
+import sys, numpy, zlib, runtelemetry
 table = runtelemetry.read_scalars(sys.argv[1])
-numpy.save(sys.argv[2], [table["step"], table["value"]])
+numpy.save(sys.argv[2], [zlib.crc32(table["step"]), zlib.crc32(table["value"])])
 """
 TBPARSE = """
-import sys, numpy, tbparse
+import sys, numpy, zlib, tbparse
 table = getattr(tbparse.SummaryReader(sys.argv[1]), sys.argv[3])
-numpy.save(sys.argv[2], [table["step"].to_numpy(float), table["value"].to_numpy(float)])
+columns = table["step"].to_numpy("int64"), table["value"].to_numpy(float)
+numpy.save(sys.argv[2], [zlib.crc32(numpy.ascontiguousarray(each)) for each in columns])
 """
 
 

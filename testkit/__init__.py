@@ -4,8 +4,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import pytest
-
 from dev import UnavailableError
 from dev.processes import free_port, wait_for
 
@@ -15,6 +13,8 @@ __all__ = ["free_port", "skipping_if_unavailable", "wait_for"]
 @contextmanager
 def skipping_if_unavailable() -> Iterator[None]:
     """What this machine cannot provide skips a test, but CI must run everything."""
+    import pytest  # The frameworks' own environment uses the fakes, and has no pytest.
+
     try:
         yield
     except UnavailableError as error:

@@ -50,15 +50,12 @@ class Api:
         params: Mapping[str, str | int] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> bytes:
-        # Asking each time is what refreshes a rotating token.
-        settings = cast(dict[str, dict[str, str]], self._configuration.auth_settings())
-        credentials = {auth["key"]: auth["value"] for auth in settings.values()}
         async with self._session.request(
             method,
             self._configuration.host + path,
             params=params,
             data=None if body is None else msgspec.json.encode(body),
-            headers={"Content-Type": "application/json", **credentials, **(headers or {})},
+            headers={"Content-Type": "application/json", **self._credentials(), **(headers or {})},
             server_hostname=self._configuration.tls_server_name,
         ) as response:
             content = await response.read()
@@ -86,6 +83,22 @@ class Api:
                 return
             query["continue"] = page["metadata"]["continue"]
 
+    async def changes(self, path: str, since: str, seconds: int) -> AsyncIterator[Json]:
+        """Each object of a collection that changes after the version `since`, for so many seconds."""
+        async with self._session.get(
+            self._configuration.host + path,
+            params={"watch": "true", "resourceVersion": since, "timeoutSeconds": seconds},
+            headers=self._credentials(),
+            server_hostname=self._configuration.tls_server_name,
+            timeout=aiohttp.ClientTimeout(total=seconds + 5),
+            raise_for_status=True,
+        ) as response:
+            async for line in response.content:
+                event = _decode(line)
+                if event["type"] == "ERROR":
+                    raise ApiError(event["object"].get("code", 500), event["object"].get("message", ""))
+                yield event["object"]
+
     async def create(self, path: str, body: Json) -> Json:
         return _decode(await self.request("POST", path, body))
 
@@ -94,6 +107,11 @@ class Api:
         kind = "json" if isinstance(body, list) else "merge"
         headers = {"Content-Type": f"application/{kind}-patch+json"}
         return _decode(await self.request("PATCH", path, body, headers=headers))
+
+    def _credentials(self) -> dict[str, str]:
+        """Asking each time is what refreshes a rotating token."""
+        settings = cast(dict[str, dict[str, str]], self._configuration.auth_settings())
+        return {auth["key"]: auth["value"] for auth in settings.values()}
 
 
 def _decode(content: bytes) -> Json:

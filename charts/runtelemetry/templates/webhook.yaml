@@ -35,7 +35,7 @@ rules:
     verbs: [get, list]
   - apiGroups: [""]
     resources: [namespaces, limitranges, resourcequotas]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   {{- /* The label may stand on any of a pod's owners. In a LeaderWorkerSet, one of those is a pod. */}}
   {{- include "runtelemetry.ownerRules" (list . (list "get")) | nindent 2 }}
   - {apiGroups: [""], resources: [pods], verbs: [get]}

@@ -109,7 +109,7 @@ class Hooks:
         namespace = pod["metadata"]["namespace"]
         constraints, job, pause = await asyncio.gather(
             self.cluster.constraints(namespace),
-            self.cluster.job(namespace, pods.owner_job(pod)),
+            self.cluster.job(pod),
             self.cluster.pause(namespace),
         )
         itself = Owner("v1", "Pod", "", request.uid, time.time())

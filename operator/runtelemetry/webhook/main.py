@@ -113,8 +113,9 @@ async def _serve(port: int, metrics_port: int, cert_dir: Path | None) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         readiness = _Readiness(api, folder)
-        keeping_up = tasks.create_task(readiness.keep_up())
-        hooks = Hooks(Cluster(api), lambda: readiness.installation)
+        cluster = Cluster(api)
+        background = [tasks.create_task(each) for each in (readiness.keep_up(), cluster.follow())]
+        hooks = Hooks(cluster, lambda: readiness.installation)
         app = web.Application(client_max_size=_MAX_REVIEW_BYTES, middlewares=[_hang_up_after(stop)])
         for path, hook in {
             "mutate/pods": hooks.mutate_pod,
@@ -130,7 +131,8 @@ async def _serve(port: int, metrics_port: int, cert_dir: Path | None) -> None:
             log.info("serving admission on port %d", port)
             await stop.wait()
             await asyncio.sleep(_FAREWELL_SECONDS)
-        keeping_up.cancel()
+        for task in background:
+            task.cancel()
 
 
 def main(port: int, metrics_port: int, cert_dir: Path | None) -> None:

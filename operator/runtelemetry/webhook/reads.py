@@ -22,6 +22,7 @@ from runtelemetry.injection.decision import View, asked_for
 from runtelemetry.injection.owners import Owner
 from runtelemetry.kube import Json
 from runtelemetry.lineage import Lineage
+from runtelemetry.webhook.presence import Presence
 
 log = logging.getLogger(__name__)
 
@@ -61,8 +62,13 @@ class Cluster:
     def __init__(self, api: kube.Api) -> None:
         self._reads = SharedReads(api)
         self._lineage = Lineage(api, _OWNERS_FRESH_SECONDS)
+        self._constraints = {plural: Presence(api, plural) for plural in ("limitranges", "resourcequotas")}
         self._pauses: dict[str, Pause] = {}
         self._pauses_read_at = -math.inf
+        self._last_job: tuple[object, float, Json | None] = None, 0, None
+
+    async def follow(self) -> None:
+        await asyncio.gather(*(each.follow() for each in self._constraints.values()))
 
     async def owners(self, body: Json, namespace: str) -> list[Owner]:
         return await self._lineage.owners_of(body, namespace)
@@ -88,14 +94,28 @@ class Cluster:
         return policies, await self._reads.get(f"/api/v1/namespaces/{namespace}") or {}
 
     async def constraints(self, namespace: str) -> Constraints:
-        # These come from the API server's cache, which its own admission reads too.
-        plurals = ("limitranges", "resourcequotas")
-        paths = (f"/api/v1/namespaces/{namespace}/{plural}?resourceVersion=0" for plural in plurals)
-        return Constraints(*await asyncio.gather(*map(self._items, paths)))
+        async def read(plural: str) -> list[Json]:
+            # These come from the API server's cache, which its own admission reads too.
+            path = f"/api/v1/namespaces/{namespace}/{plural}?resourceVersion=0"
+            return await self._items(path) if self._constraints[plural].may_be_in(namespace) else []
 
-    async def job(self, namespace: str, name: str | None) -> Json | None:
-        path = await self._lineage.path_of(Owner("batch/v1", "Job", name), namespace) if name else None
-        return await self._reads.get(path) if path else None
+        return Constraints(*await asyncio.gather(*map(read, self._constraints)))
+
+    async def job(self, pod: Json) -> Json | None:
+        """A Job's pods come in a burst, and share one read. Only a quota makes its latest status matter."""
+        namespace, name = pod["metadata"]["namespace"], pods.owner_job(pod)
+        if name is None:
+            return None
+        references, read_at, job = self._last_job
+        is_known = (
+            references == pod["metadata"]["ownerReferences"]
+            and time.monotonic() - read_at < _OWNERS_FRESH_SECONDS
+        )
+        if job is None or not is_known or self._constraints["resourcequotas"].may_be_in(namespace):
+            path = await self._lineage.path_of(Owner("batch/v1", "Job", name), namespace)
+            job = await self._reads.get(path) if path else None
+            self._last_job = pod["metadata"]["ownerReferences"], time.monotonic(), job
+        return job
 
     async def pause(self, namespace: str) -> Pause | None:
         if time.monotonic() - self._pauses_read_at > _PAUSES_FRESH_SECONDS and (path := kube.pauses_path()):
