@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from dev import REPOSITORY
 from dev.processes import background, free_port, wait_for
 from runtelemetry import certificates
-from runtelemetry.api.status import PolicyStatus, RunTelemetryStatus
+from runtelemetry.api.status import PolicyStatus, RunTelemetryStatus, Summary
 from runtelemetry.contract import names
 from runtelemetry.contract.checkin import CHECK_IN_PATH, CheckIn, Reply
 from runtelemetry.contract.settings import Controller as Address
@@ -140,6 +140,15 @@ class Controller:
         except TimeoutError as error:
             raise TimeoutError(f"{seen[0].as_json()}\n{self.log.read_text()[-3000:]}") from error
         return seen[0]
+
+    def run_when(self, namespace, holds):
+        """The namespace's one TrainingRun, which is written apart from its resource's status."""
+
+        def look():
+            (body,) = self.cluster.get("trainingruns", "--namespace", namespace)["items"]
+            return holds(run := Summary.model_validate(body["status"])) and run
+
+        return wait_for(look, "the TrainingRun", ignoring=(ValueError, AttributeError))
 
     def events(self, namespace, reason):
         return self.cluster.get("events", "--namespace", namespace, f"--field-selector=reason={reason}")[

@@ -14,6 +14,7 @@ from tests.e2e.support import (
     sink,
     stored,
     stored_records,
+    training_run,
 )
 
 KEY = "AWS_SECRET_ACCESS_KEY"
@@ -54,6 +55,7 @@ def test_a_pod_deleted_with_2_seconds_of_grace_stores_its_events_and_names_the_m
     assert (sink(run, "events")["lastStep"], sink(run, "events")["dropped"]) == (199, [])
     missing = {"reason": "undelivered", "count": 1, "bytes": TRACE_BYTES, "examples": [TRACE]}
     assert sink(run, "artifacts")["dropped"] == [missing]
+    training_run(team, run["name"], lambda kept: kept["message"] == run["message"] and "endedAt" in kept)
     assert f"Lost from artifacts: 1 undelivered (50.0 GB), such as {TRACE}" in cli(team, "status")
     wait_for(lambda: "RunIncomplete" in event_reasons(team, "TrainingRun"), "the Event")
 

@@ -8,7 +8,7 @@ from dev.node.team import TRAINER
 from testkit import wait_for
 from testkit.fakes.cloud_logging import FakeCloudLogging
 from testkit.fakes.vertex import REGION, FakeVertex
-from tests.e2e.support import cli, ended_run, named, run_when, sink
+from tests.e2e.support import cli, ended_run, named, run_when, sink, training_run
 
 WRITE = "WriteTensorboardExperimentData"
 STRUCTURED_LOGS = """
@@ -54,6 +54,7 @@ def test_apply_provision_train_and_delete_with_each_policy(team):
         assert link.startswith(f"https://{REGION}.tensorboard.googleusercontent.com/experiment/")
         assert link.endswith("+experiments+long")
         assert link in team.kubectl("get", "rt", "kept").stdout
+        training_run(team, "long", lambda run: run.get("link"))
         assert link in cli(team, "open", "kept")
 
         team.resume("short", "a")

@@ -18,6 +18,7 @@ from tests.e2e.support import (
     sink,
     stored,
     stored_records,
+    training_run,
 )
 
 RANKS = range(4)
@@ -70,6 +71,7 @@ def test_four_ranks_with_one_killed_and_retried_give_four_whole_curves(team, tmp
     assert sorted(attempts) == [0, 1]
     run = run_when(team, "ranks", lambda run: "endedAt" in run and run["pods"]["total"] == 5)
     assert (run["state"], run["message"], sink(run, "events")["lastStep"]) == ("Complete", "", 99)
+    training_run(team, "ranks", lambda run: (run["delivery"], run["pods"]["total"]) == ("Complete", 5))
     assert not re.search("Lost|Left out|Next", cli(team, "status"))
 
 
@@ -86,6 +88,7 @@ def test_status_names_the_rank_that_failed_first_after_its_pods_are_gone(team):
     run = ended_run(team, "crash")
     assert (run["state"], run["pods"]["complete"]) == ("Complete", 4)
 
+    training_run(team, "crash", lambda run: run["pods"].get("complete") == 4 and "endedAt" in run)
     report = cli(team, "status", "crash")
     assert f"Job {folder}  Failed" in report
     assert f"Failed first: rank 2, pod {culprit}, node " in report

@@ -51,7 +51,8 @@ def test_s3_works_and_nothing_is_left(check, minio, versioned):
     bucket = versioned_bucket(minio) if versioned else minio.new_bucket()
     assert check(storage={"url": f"s3://{bucket}/runs", "endpoint": minio.endpoint})[:2] == (0, ALL_OK)
     assert not {"Versions", "DeleteMarkers"} & minio.client.list_object_versions(Bucket=bucket).keys()
-    assert "Uploads" not in minio.client.list_multipart_uploads(Bucket=bucket)
+    uploads = minio.client.list_multipart_uploads(Bucket=bucket).get("Uploads", ())
+    assert not [each for each in uploads if "/check-" in each["Key"]]  # MinIO lists other buckets' too.
 
 
 def test_gcs_and_a_folder_work_and_nothing_is_left(check, tmp_path):

@@ -50,12 +50,7 @@ def failed_run(controller, cluster, minio, tmp_path_factory):
         controller.set_status(ranks[rank], pods.ended(record, code, at))
     cluster.kubectl("delete", "pods", "--all", "--namespace", namespace)
     controller.status_when(resource, lambda status: status.runs[0].departed.pods.total == 2)
-
-    def is_written():
-        runs = cluster.get("trainingruns", "--namespace", namespace)["items"]
-        return [each["status"].get("departed", {}).get("pods", {}).get("total") for each in runs] == [2]
-
-    wait_for(is_written, "the TrainingRun")
+    controller.run_when(namespace, lambda run: run.departed.pods.total == 2)
     return SimpleNamespace(
         namespace=namespace, flags=["--kubeconfig", str(cluster.kubeconfig), "-n", namespace]
     )
@@ -123,6 +118,7 @@ def test_watch_prints_each_change_and_open_prints_the_vertex_link(controller, cl
             assert any(json.loads(line)[0]["status"]["link"] == VERTEX_LINK for line in watch.stdout)
         finally:
             watch.kill()
+    controller.run_when(namespace, lambda run: run.link)
     assert cli("open", "llama", *flags).stdout == f"{VERTEX_LINK}\n"
 
 

@@ -37,10 +37,12 @@ def test_a_run_is_followed_to_its_end_and_outlives_its_pods(controller, cluster,
     assert condition(status, "Delivering") == ("False", "Degraded")
     assert "AccessDenied" in status.runs[0].message
     assert controller.metric("runtelemetry_failing_pods", run_namespace=namespace) == 1
+    controller.run_when(namespace, lambda run: run.delivery == "Degraded")
 
     controller.check_in(tokens[0], pods.record(sent_bytes=100, last_step=10))
     controller.check_in(tokens[1], pods.record(sent_bytes=50, pending_bytes=5, pending_items=1))
     controller.status_when(resource, lambda status: condition(status, "Delivering") == ("True", "Delivering"))
+    controller.run_when(namespace, lambda run: run.delivery == "Running")
 
     controller.set_status(ranks[0], pods.ended(pods.record(final=True, sent_bytes=200, last_step=20)))
     on_pod = cluster.get("pod", "train-0-a", "--namespace", namespace, "--show-managed-fields")["metadata"]

@@ -29,6 +29,7 @@ def test_a_restart_counts_nothing_twice(stopped_controller, cluster, namespace):
             controller.set_status(pod, pods.ended(pods.record(final=True, sent_bytes=sent)))
         cluster.kubectl("delete", "pod", "train-0-a", "--namespace", namespace)
         controller.status_when(resource, lambda status: status.pods.total == 3 and status.runs[0].departed)
+        controller.run_when(namespace, lambda run: run.departed and run.pods.complete == 2)
 
     cluster.kubectl("delete", "pod", "train-2-a", "--namespace", namespace)
     with controller.running() as process:
@@ -111,9 +112,11 @@ def test_an_instance_that_an_invalid_spec_keeps_is_announced(stopped_controller,
     resource = pods.resource(namespace, "llama", {"vertex": vertex})
     with controller.running(**variables):
         cluster.apply(resource)
-        controller.status_when(resource, lambda status: condition(status, "Ready")[0] == "True")
+        ready = controller.status_when(resource, lambda status: condition(status, "Ready")[0] == "True")
         cluster.apply(pods.resource(namespace, "llama", {"vertex": vertex, "console": {"stepPattern": "("}}))
         cluster.kubectl("delete", "rt", "llama", "--namespace", namespace)
         (event,) = wait_for(lambda: controller.events(namespace, "InstanceKept"))
-    (instance,) = fake.instances()
-    assert instance.name.rpartition("/")[2] in event["message"]
+    assert ready.vertex.tensorboard in event["message"]
+    assert ready.vertex.tensorboard.rpartition("/")[2] in [
+        each.name.rpartition("/")[2] for each in fake.instances()
+    ]

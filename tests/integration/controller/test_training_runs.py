@@ -4,21 +4,12 @@ import json
 
 from typer.testing import CliRunner
 
-from runtelemetry.api.status import Summary
 from runtelemetry.cli.app import app
 from runtelemetry.contract.names import NAME_LABEL
 from runtelemetry.contract.record import Omission
 from testkit import manifests, wait_for
 from testkit.controller import condition
 from testkit.fakes import pods
-
-
-def training_run(cluster, namespace, holds):
-    def look():
-        items = cluster.get("trainingruns", "--namespace", namespace)["items"]
-        return items and holds(run := Summary.model_validate(items[0]["status"])) and run
-
-    return wait_for(look, "the TrainingRun")
 
 
 def own_policy(namespace, name="", **spec):
@@ -32,7 +23,7 @@ def test_a_run_under_a_policy_alone_is_the_tenants_and_outlives_its_pods(control
     controller.set_status(
         pod, pods.ended(pods.record(final=True, dropped=(Omission("torn", 1, 9),)), exit_code=2)
     )
-    training_run(cluster, namespace, lambda run: run.state == "Failed")
+    controller.run_when(namespace, lambda run: run.state == "Failed")
     assert controller.metric("runtelemetry_run_lost_bytes", run_namespace=namespace, run="train") == 9
     cluster.kubectl("delete", "pods", "--all", "--namespace", namespace)
     cluster.kubectl("delete", "clustertelemetrypolicy", namespace)
