@@ -65,13 +65,13 @@ def records(points, per_record, tensors):
 
 def race(folder, work, times, peer_table):
     saved = folder.with_suffix(".ours.npy"), folder.with_suffix(".peer.npy")
-    ours = measure([sys.executable, "-c", OURS, folder, saved[0]])
+    rounds = (measure([sys.executable, "-c", OURS, folder, saved[0]]) for _ in range(5))
+    least, _, ours, _, most = sorted(rounds, key=lambda each: each.cpu_seconds)
     peer = measure([peer_python(), "-c", TBPARSE, folder, saved[1], peer_table])
     assert np.array_equal(*map(np.load, saved)), "the two readers disagree"
     ratio = peer.cpu_seconds / ours.cpu_seconds
-    note = (
-        f"{ratio:.0f} times as fast, with the same values; {ours.peak_mib:.0f} MiB beside {peer.peak_mib:.0f}"
-    )
+    spread = f"median of 5, from {least.cpu_seconds:.2f} to {most.cpu_seconds:.2f}"
+    note = f"{ratio:.0f} times as fast, with the same values; {spread}"
     peers = {"tbparse": peer.cpu_seconds}
     return Row(f"{work}: CPU", ours.cpu_seconds, "s", peers, f"{times} times as fast", ratio >= times, note)
 

@@ -128,7 +128,8 @@ def main():
             )
             for n in range(ROUNDS)
         ]
-        assert sum(map(len, vertex.scalars().values())) >= steps * TAGS and logging.received == ROUNDS * steps
+        assert sum(map(len, vertex.scalars().values())) >= steps * TAGS
+        assert 0 <= logging.received - ROUNDS * steps <= ROUNDS  # Each start adds a dry run.
     harness.report("step_time", rows(rounds), scale)
 
 
