@@ -1,7 +1,9 @@
 """A thin asynchronous Kubernetes client, with credentials from the official package, whose client blocks."""
 
+import math
 import os
 import ssl
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, cast
@@ -17,6 +19,7 @@ Json = dict[str, Any]
 
 POLICIES_PATH = f"/apis/{names.API_VERSION}/{names.POLICIES}"
 _METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
+_CREDENTIALS_FRESH_SECONDS = 1  # The official package replaces a token minutes before it expires.
 _PAGE_SIZE = 100  # a decoded page of 500 pods would take 35 MiB
 
 
@@ -41,6 +44,8 @@ class Api:
     def __init__(self, session: aiohttp.ClientSession, configuration: Configuration) -> None:
         self._session = session
         self._configuration = configuration
+        self._authorization: dict[str, str] = {}
+        self._authorized_at = -math.inf
 
     async def request(
         self,
@@ -109,9 +114,12 @@ class Api:
         return _decode(await self.request("PATCH", path, body, headers=headers))
 
     def _credentials(self) -> dict[str, str]:
-        """Asking each time is what refreshes a rotating token."""
-        settings = cast(dict[str, dict[str, str]], self._configuration.auth_settings())
-        return {auth["key"]: auth["value"] for auth in settings.values()}
+        """Asking is what refreshes a rotating token, and can cost more than the request itself."""
+        if time.monotonic() - self._authorized_at > _CREDENTIALS_FRESH_SECONDS:
+            settings = cast(dict[str, dict[str, str]], self._configuration.auth_settings())
+            self._authorization = {auth["key"]: auth["value"] for auth in settings.values()}
+            self._authorized_at = time.monotonic()
+        return self._authorization
 
 
 def _decode(content: bytes) -> Json:

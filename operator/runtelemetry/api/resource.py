@@ -1,6 +1,7 @@
 """RunTelemetry. No field has a default here: an unset field is one that a policy may fill."""
 
 import re
+from functools import lru_cache
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
@@ -13,6 +14,7 @@ from runtelemetry.api.selector import Selector
 _LONGEST_LABEL_VALUE = 63
 
 
+@lru_cache(maxsize=1024)  # The default globs are checked again for each pod.
 def _valid_exclusion(glob: str) -> str:
     templates.any_of([glob])
     return glob

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import PurePosixPath as Path
 
 from runtelemetry.contract.admission import Notice
@@ -11,21 +12,22 @@ from runtelemetry.injection.pods import Json
 _PRIVATE_TO_POD = ("emptyDir", "ephemeral")
 _NOT_DATA = ("secret", "configMap", "projected", "downwardAPI")
 # A mount at, above or below these would hide files that the agent's image needs.
-_AGENTS_OWN = tuple(
-    map(Path, ("/bin", "/etc", "/lib", "/lib64", "/opt/runtelemetry", "/run", "/usr", "/var/run"))
-)
+_AGENTS_OWN = ("/bin", "/etc", "/lib", "/lib64", "/opt/runtelemetry", "/run", "/usr", "/var/run")
 _ELSEWHERE = "/.runtelemetry/volumes/{}"
 
 
-def _nested(one: Path, other: Path) -> bool:
-    return one.is_relative_to(other) or other.is_relative_to(one)
+@lru_cache(maxsize=4096)  # Each pod of a job asks the same, and pathlib is slow.
+def _is_within(path: str, folder: str) -> bool:
+    return Path(path).is_relative_to(folder)
+
+
+def _nested(one: str, other: str) -> bool:
+    return _is_within(one, other) or _is_within(other, one)
 
 
 def covering_mount(container: Json, path: str) -> Json | None:
     covering = (
-        mount
-        for mount in container.get("volumeMounts") or ()
-        if Path(path).is_relative_to(mount["mountPath"])
+        mount for mount in container.get("volumeMounts") or () if _is_within(path, mount["mountPath"])
     )
     return max(covering, key=lambda mount: len(Path(mount["mountPath"]).parts), default=None)
 
@@ -87,18 +89,15 @@ class AgentVolumes:
     def mirror_federation_tokens(self) -> None:
         """A federated identity's file names its token by the trainer's path, so that path must stay."""
         for theirs in self.trainer.get("volumeMounts") or ():
-            volume, path = (
-                pods.named(self.pod["spec"]["volumes"], theirs["name"]) or {},
-                Path(theirs["mountPath"]),
-            )
+            volume, path = pods.named(self.pod["spec"]["volumes"], theirs["name"]) or {}, theirs["mountPath"]
             sources = (volume.get("projected") or {}).get("sources") or ()
             audiences = [
                 each["serviceAccountToken"].get("audience")
                 for each in sources
                 if "serviceAccountToken" in each
             ]
-            hides = any(own.is_relative_to(path) for own in _AGENTS_OWN)
-            taken = any(_nested(path, Path(mount["mountPath"])) for mount in self.mounts)
+            hides = any(_is_within(own, path) for own in _AGENTS_OWN)
+            taken = any(_nested(path, mount["mountPath"]) for mount in self.mounts)
             # A token with no audience is the API server's, which the agent must not have.
             if audiences and all(audiences) and not (hides or taken or "subPathExpr" in theirs):
                 self.mounts.append(theirs | {"readOnly": True})
@@ -137,8 +136,8 @@ class AgentVolumes:
         scripts = [
             word for word in [*command, *(self.trainer.get("args") or ())] if word.endswith((".py", ".sh"))
         ]
-        for needed in (self.trainer.get("workingDir", ""), *command[:1], *scripts, *map(str, _AGENTS_OWN)):
-            if Path(needed).is_relative_to(path):
+        for needed in (self.trainer.get("workingDir", ""), *command[:1], *scripts, *_AGENTS_OWN):
+            if _is_within(needed, path):
                 return (
                     f"an empty volume there would hide {needed}; watch a folder below it, or mount a volume"
                 )
@@ -158,8 +157,8 @@ class AgentVolumes:
         if theirs.get("mountPropagation", "None") != "None":
             ours["mountPropagation"] = "HostToContainer"
         # Nor can a mount lie inside another of ours: its mount point cannot be made in a read-only volume.
-        taken = (*_AGENTS_OWN, *(Path(mount["mountPath"]) for mount in self.mounts))
-        if any(_nested(Path(theirs["mountPath"]), other) for other in taken):
+        taken = (*_AGENTS_OWN, *(mount["mountPath"] for mount in self.mounts))
+        if any(_nested(theirs["mountPath"], other) for other in taken):
             ours["mountPath"] = _ELSEWHERE.format(len(self.mounts))
         if expression := theirs.get("subPathExpr"):
             ours["subPathExpr"] = variables.with_own_references(expression)
@@ -170,7 +169,7 @@ class AgentVolumes:
     def _report_unwatched_below(self, watched: list[str]) -> None:
         for mount in self.trainer.get("volumeMounts") or ():
             inner = mount["mountPath"]
-            below_watched = any(Path(inner).is_relative_to(path) for path in watched)
+            below_watched = any(_is_within(inner, path) for path in watched)
             if below_watched and inner not in self._mirrors and self.is_writable(inner):
                 self.notices.append(
                     Notice(
