@@ -110,6 +110,14 @@ def translate(error: grpc.RpcError, grant: str = "") -> ServiceError:
     return kind(f"{describe(error)} ({grant})" if grant and kind is DeniedError else describe(error))
 
 
+@contextmanager
+def translated(grant: str) -> Iterator[None]:
+    try:
+        yield
+    except grpc.RpcError as error:
+        raise translate(error, grant) from error
+
+
 def is_passing(error: grpc.RpcError) -> bool:
     """Whether the same request may succeed later, and may even have taken effect."""
     return error.code() not in _ERRORS

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from runtelemetry.contract.secrets import scrub
 from runtelemetry.contract.vitals import Evidence
+from runtelemetry.relay.formats import RANK_PREFIX
+from runtelemetry.relay.shapes import COLOURS
 
 TAIL_BYTES = 128 * 1024
 CONTEXT_LINES = 25
@@ -65,12 +67,7 @@ _PEER = re.compile(
     r"|/task:(\d+)|Ranks? (\d+)[\d, ]* failed to pass monitoredBarrier"
 )
 
-_COLOURS = re.compile(r"\x1b\[[0-9;?]{0,32}[A-Za-z]|[\x00-\x08\x0b-\x1f]")
-# These come from torchrun, mpirun, Ray and srun.
-_PREFIX = re.compile(
-    r"(?:\[[A-Za-z_-]* ?\d+(?:,\d+)?\](?:<std(?:out|err)>)?: ?"
-    r"|\([\w.]* ?pid=\d+[^)]{0,80}\) | {0,5}\d+: ){0,3}"
-)
+_UNPRINTABLE = re.compile(rf"{COLOURS.pattern}|[\x00-\x08\x0b-\x1f]")
 _FRAME = re.compile(r'\s+File ".*", line \d+')
 _RAISED = re.compile(r"(?:\w+\.)*[A-Z]\w*(?:Error|Exception)(?::|$)|\s*what\(\): ")
 _ENDS_TRACEBACK = re.compile(r"[A-Za-z_][\w.<>]*(?::|$)")
@@ -124,8 +121,8 @@ def _rank(found: _Found) -> tuple[int, int]:
 
 def _lines(text: str) -> Iterator[_Line]:
     for raw in re.split(r"[\r\n]+", text):
-        line = _COLOURS.sub("", raw[:_SEARCHED_LENGTH]).rstrip()
-        end = found.end() if (found := _PREFIX.match(line)) else 0
+        line = _UNPRINTABLE.sub("", raw[:_SEARCHED_LENGTH]).rstrip()
+        end = found.end() if (found := RANK_PREFIX.match(line)) else 0
         if line[end:] and not line.startswith("[runtelemetry]"):
             yield _Line(line[:end].rstrip(), line[end:])
 

@@ -1,18 +1,14 @@
 """Vertex AI and Cloud Logging. Each begins with the probe that rank 0 makes when it starts."""
 
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache, partial
-
-import grpc
 
 from runtelemetry.agent.sinks import cloud_logging
 from runtelemetry.agent.sinks.vertex.calls import GRANT
 from runtelemetry.agent.sinks.vertex.probe import probe
 from runtelemetry.cli.check.step import Step, Steps
 from runtelemetry.contract.settings import Settings
-from runtelemetry.google_api import translate
+from runtelemetry.google_api import translated
 from runtelemetry.vertex import ids, rpc
 from runtelemetry.vertex.api import Api
 
@@ -33,7 +29,7 @@ def vertex_steps(settings: Settings) -> Steps:
     name = f"runtelemetry-check-{secrets.token_hex(6)}"
 
     def create() -> None:
-        with _translated():
+        with translated(GRANT):
             api().call(
                 rpc.create_tensorboard_experiment,
                 parent=instance,
@@ -42,7 +38,7 @@ def vertex_steps(settings: Settings) -> Steps:
             )
 
     def delete() -> None:
-        with _translated():
+        with translated(GRANT):
             api().call(rpc.delete_tensorboard_experiment, name=f"{instance}/experiments/{name}")
 
     if (yield Step("find the instance", lambda: probe(api(), vertex))) and (yield Step("write", create)):
@@ -51,11 +47,3 @@ def vertex_steps(settings: Settings) -> Steps:
 
 def logging_steps(settings: Settings) -> Steps:
     yield Step("write, as a dry run", partial(cloud_logging.probe, settings))
-
-
-@contextmanager
-def _translated() -> Iterator[None]:
-    try:
-        yield
-    except grpc.RpcError as error:
-        raise translate(error, GRANT) from error
