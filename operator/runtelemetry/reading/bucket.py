@@ -36,8 +36,16 @@ class _Visit(NamedTuple):
 
 class Bucket:
     def __init__(
-        self, url: str, endpoint: str, *, every_record: bool = False, reads_events: bool = True
+        self,
+        url: str,
+        endpoint: str,
+        *,
+        every_record: bool = False,
+        reads_events: bool = True,
+        dead: Collection[str] = (),
     ) -> None:
+        """`dead` has the UIDs of pods that are known to have ended, whatever their records say."""
+        self._dead = dead
         self._url, self._endpoint, self._every_record = url.rstrip("/"), endpoint, every_record
         self._store, self._reads_events = open_store(url, endpoint), reads_events
 
@@ -106,7 +114,7 @@ class Bucket:
             found.update((own.removeprefix(folder), record) for own, record in read.items())
             unread = [each for each in entries if each.own_folder not in found]
             place = self._place(folder, found.values())
-            return records.summary_of(place, found, unread, time.time()) if found else None
+            return records.summary_of(place, found, unread, time.time(), self._dead) if found else None
 
         run = summary_with(entries if self._every_record else records.worth_reading(entries))
         # A suspect gave no error, so nothing in the index marked its record as worth reading.
@@ -127,7 +135,7 @@ class Bucket:
             if self._url_of(folder) in skip:
                 return None
             below = {own.removeprefix(folder): record for own, record in found.items()}
-            run = records.summary_of(self._place(folder, found.values()), below, (), time.time())
+            run = records.summary_of(self._place(folder, found.values()), below, (), time.time(), self._dead)
             return with_latest_values(run) if self._reads_events and not run.metrics else run
 
         return list(filter(None, in_parallel(summary, list(by_run.values()))))

@@ -1,14 +1,22 @@
 """Where `run` and `sync` on this machine stored their runs, so that a name needs no cluster."""
 
 import os
+import socket
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import replace
 
 from runtelemetry.contract.settings import Settings
 from runtelemetry.stores import layout
+
+
+class Sender(msgspec.Struct, frozen=True):
+    """The latest command that sent a run. A home folder may be shared, so its host is noted too."""
+
+    host: str
+    process: int
+    pod_uid: str
 
 
 class LocalRun(msgspec.Struct, frozen=True):
@@ -19,6 +27,7 @@ class LocalRun(msgspec.Struct, frozen=True):
     namespace: str = ""
     rank: str = ""
     folder: str = ""  # It is the one that was watched.
+    sender: Sender | None = None
 
 
 def state_home() -> Path:
@@ -36,8 +45,15 @@ def other_folders(settings: Settings) -> list[str]:
     """The folders, besides its own, from which this machine has stored the same rank of the same run."""
     if (run := _described(settings)) is None:
         return []
-    same = (each for each in remembered() if replace(each, folder=run.folder, resource=run.resource) == run)
+    same = (each for each in remembered() if _place(each) == _place(run))
     return sorted({each.folder for each in same} - {run.folder})
+
+
+def dead_senders() -> set[str]:
+    """The pod UIDs of this machine's commands that have ended. One that was killed has left no word."""
+    host, senders = socket.gethostname(), [each.sender for each in remembered() if each.sender]
+    alive = {each.pod_uid for each in senders if each.host != host or _exists(each.process)}
+    return {each.pod_uid for each in senders} - alive
 
 
 def remembered() -> list[LocalRun]:
@@ -60,4 +76,17 @@ def _described(settings: Settings) -> LocalRun | None:
         identity.namespace,
         str(identity.rank),
         settings.paths[0],
+        Sender(socket.gethostname(), os.getpid(), identity.pod_uid),
     )
+
+
+def _place(run: LocalRun) -> tuple[str, ...]:
+    return run.name, run.location, run.endpoint, run.namespace, run.rank
+
+
+def _exists(process: int) -> bool:
+    try:
+        os.kill(process, 0)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True

@@ -21,6 +21,9 @@ from runtelemetry.stores import Store, open_store
 if TYPE_CHECKING:
     from runtelemetry.reading.cluster import Cluster
 
+_Address = tuple[str, str]  # A URL and its endpoint.
+_CLUSTER: _Address = ("", "")
+
 
 @dataclass(frozen=True)
 class Where:
@@ -38,10 +41,19 @@ class Lookup:
 
     def __init__(self, where: Where, reads_events: bool = True) -> None:
         self._where, self._reads_events = where, reads_events
-        self.problems: list[str] = []  # Each names a place that could not be searched.
-        self.unread: dict[str, str] = {}  # By location, the problems that hide a run which is known to match.
+        self._problems: dict[_Address, str] = {}  # Each says why a place could not be searched.
+        self._matching: set[_Address] = set()  # These hold the runs of this machine that were asked for.
         self.vanished: dict[str, str] = {}  # By location, remarks on local runs of which nothing is stored.
-        self._errors: dict[tuple[str, str], str] = {}  # The keys are URLs with their endpoints.
+        self._kept_runs: dict[str, Summary] | None = None
+
+    @property
+    def problems(self) -> list[str]:
+        return list(self._problems.values())
+
+    @property
+    def unread(self) -> list[str]:
+        """The problems that hide a run which is known to match."""
+        return [problem for address, problem in self._problems.items() if address in self._matching]
 
     @cached_property
     def cluster(self) -> "Cluster":
@@ -50,23 +62,27 @@ class Lookup:
         where = self._where
         return Cluster(where.kubeconfig, where.context, where.namespace, where.all_namespaces)
 
+    @cached_property
+    def _dead(self) -> set[str]:
+        return local_runs.dead_senders()
+
     def runs(self, text: str = "") -> list[Summary]:
         """All that a URL, a glob, a run's name or a RunTelemetry's name means, oldest first."""
         if url := as_url(text):
             return _by_age(self._bucket(url).runs())
         found = self._local(text)
         try:
-            kept = [run for name, run in self._kept.items() if _means(text, run, name)]
+            kept = self._kept_as(text)
             is_resource = any(each.name == text for each in self.cluster.resources())
             if not kept and text:
-                kept = [run for run in self._kept.values() if run.resource == text]
+                kept = [run for run in self._kept().values() if run.resource == text]
                 is_resource |= bool(kept)
             found += [*kept, *self._forgotten(text, is_resource)]
         except LookupFailedError as error:
             if not (found := found or self._local(text, by_resource=True)):
                 raise self._not_found(text, str(error)) from None
             if self._where.kubeconfig or self._where.context:
-                self.problems.append(str(error))
+                self._problems[_CLUSTER] = str(error)
         return _by_age({(run.key, run.location): run for run in reversed(found)}.values())
 
     def chosen(self, text: str) -> list[Summary]:
@@ -78,13 +94,9 @@ class Lookup:
         runs = []
         if not is_glob:  # This spares a look at the buckets.
             with suppress(LookupFailedError):  # The full search below says what is wrong with the cluster.
-                runs = self._local(text) or [
-                    run for name, run in self._kept.items() if _means(text, run, name)
-                ]
+                runs = self._local(text) or self._kept_as(text)
         if not (runs := _by_age(runs) or self.runs(text)):
-            causes = "".join(
-                f"; {problem}" for problem in self.problems if problem not in self.unread.values()
-            )
+            causes = "".join(f"; {problem}" for problem in self.problems if problem not in self.unread)
             raise self._not_found(
                 text,
                 f"no run {'matches' if is_glob else 'is named'} {text!r} in {self.cluster.scope} or its "
@@ -96,16 +108,21 @@ class Lookup:
 
     def in_full(self, run: Summary) -> Summary:
         """A listing of a bucket reads only the records that matter most."""
-        if any(run is each for each in self.__dict__.get("_kept", {}).values()):
+        if any(run is each for each in (self._kept_runs or {}).values()):
             return run
         found = self._bucket(run.location, run.endpoint, every_record=True).runs(
             wanted=lambda _: not run.workload
         )
         return next((each for each in found if each.key == run.key), run)
 
-    @cached_property
     def _kept(self) -> dict[str, Summary]:
-        return self.cluster.runs()
+        """The cluster's TrainingRuns, by namespace and name. They are read once, and only if needed."""
+        if self._kept_runs is None:
+            self._kept_runs = self.cluster.runs()
+        return self._kept_runs
+
+    def _kept_as(self, text: str) -> list[Summary]:
+        return [run for name, run in self._kept().items() if _means(text, run, name)]
 
     def _local(self, text: str, by_resource: bool = False) -> list[Summary]:
         where = self._where
@@ -121,10 +138,9 @@ class Lookup:
         return [run for runs in found for run in runs if where.namespace in (None, run.namespace)]
 
     def _local_run(self, name: str, location: str, endpoint: str) -> list[Summary]:
+        self._matching.add((location, endpoint))
         runs = [run for run in self._search(location, endpoint) if run.name == name]
-        if error := self._errors.get((location, endpoint)):
-            self.unread[location] = error
-        elif not runs:
+        if not runs and (location, endpoint) not in self._problems:
             self.vanished[location] = (
                 f"run {name} was started on this machine, but {location} does not hold it"
             )
@@ -133,9 +149,7 @@ class Lookup:
     def _not_found(self, text: str, of_cluster: str) -> Exception:
         """What this machine knows comes first, since its user may have no cluster at all."""
         if self.unread:
-            return ServiceError(
-                f"{'; '.join(self.unread.values())}. As for a cluster: {of_cluster.rstrip('.')}"
-            )
+            return ServiceError(f"{'; '.join(self.unread)}. As for a cluster: {of_cluster.rstrip('.')}")
         if self._where.context or self._where.kubeconfig or not (text or self.vanished):
             return LookupFailedError(of_cluster)
         close = get_close_matches(text, {each.name for each in local_runs.remembered()} - {text}, n=1)
@@ -149,7 +163,7 @@ class Lookup:
         """A survey of all tenants must not take the reader's credentials to their stores."""
         if self._where.all_namespaces:
             return []
-        kept = self._kept.values()
+        kept = self._kept().values()
         shelves = {each.url: each.endpoint for each in self.cluster.shelves(text * is_resource)}
         for run in kept:  # Its RunTelemetry may be gone, and its older neighbours still there.
             if run.location.endswith(f"/{run.title}") and (not is_resource or run.resource == text):
@@ -179,13 +193,12 @@ class Lookup:
         skip: Iterable[str] = (),
         wanted: Callable[[str], bool] = lambda _: True,
     ) -> list[Summary]:
-        if (url, endpoint) in self._errors:
+        if (url, endpoint) in self._problems:
             return []
         try:
             return self._bucket(url, endpoint).runs(set(skip), wanted)
         except ServiceError as error:
-            self._errors[url, endpoint] = problem = f"{url} was not searched: {error}"
-            self.problems.append(problem)
+            self._problems[url, endpoint] = f"{url} was not searched: {error}"
             return []
 
     def _bucket(self, url: str, endpoint: str = "", every_record: bool = False) -> Bucket:
@@ -194,6 +207,7 @@ class Lookup:
             _endpoint(url, endpoint, self._where),
             every_record=every_record,
             reads_events=self._reads_events,
+            dead=self._dead,
         )
 
     def _plain_folder(self, url: str) -> Summary:
@@ -220,7 +234,7 @@ def find(names: Sequence[str], where: Where, warn: Warn, needs_all: bool) -> lis
     lookup = Lookup(where, reads_events=False)
     found = [run for name in names for run in lookup.chosen(name)]
     if needs_all and lookup.unread:
-        raise ServiceError("; ".join(lookup.unread.values()))
+        raise ServiceError("; ".join(lookup.unread))
     for problem in (*lookup.problems, *lookup.vanished.values()):
         warn(problem)
     return found

@@ -1,6 +1,6 @@
 """A run's summary from what its pods left in the bucket, made as the controller makes it from a cluster."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from posixpath import join
 
 from msgspec.structs import replace
@@ -56,7 +56,9 @@ def worth_reading(entries: Sequence[Entry]) -> list[Entry]:
     return list(dict.fromkeys(chosen))
 
 
-def summary_of(place: Place, records: Records, unread: Iterable[Entry], now: float) -> Summary:
+def summary_of(
+    place: Place, records: Records, unread: Iterable[Entry], now: float, dead: Collection[str] = ()
+) -> Summary:
     """`records` is not empty. The `unread` pods count with what their entries say."""
     model = max(records.values(), key=lambda each: each.started_at)
     stand_ins = {entry.own_folder: _stand_in(entry, model) for entry in unread}
@@ -72,6 +74,7 @@ def summary_of(place: Place, records: Records, unread: Iterable[Entry], now: flo
     run = Run()
     for folder, record in every.items():
         is_gone = now - heard_at > patience or record.started_at < starts[str(record.identity.rank)]
+        is_gone |= folder in records and record.identity.pod_uid in dead
         run.pods[folder] = _pod(folder, record, place, is_gone, now)
     summary = run.report(Moment(now, 0))
     assert summary

@@ -217,3 +217,18 @@ def test_logs_of_a_silent_trainer_blames_no_setting(command, tmp_path):
     words = [sys.executable, "-m", "runtelemetry", "logs", f"{tmp_path}/bucket/default/quiet"]
     errors = subprocess.run(words, capture_output=True, text=True).stderr
     assert "nothing was archived for rank 0 of run quiet;" in errors and "spec.storage" not in errors
+
+
+def test_a_run_that_was_killed_outright_is_not_listed_as_running(launch, tmp_path):
+    def listed():
+        words = [sys.executable, "-m", "runtelemetry", "runs", f"{tmp_path}/bucket", "-o", "json"]
+        environment = os.environ | {"XDG_STATE_HOME": f"{tmp_path}/state"}
+        runs = json.loads(subprocess.run(words, capture_output=True, env=environment, check=True).stdout)
+        return [(run["state"], run["delivery"]) for run in runs]
+
+    with launch("run", "--", "sleep", 600, start_new_session=True) as process:
+        try:
+            wait_for(lambda: listed() == [("Running", "Running")], ignoring=subprocess.CalledProcessError)
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+    assert listed() == [("Ended", "Incomplete")]

@@ -8,7 +8,7 @@ from testkit.pod import all_whole
 def test_a_file_renamed_around_a_restart_in_an_outage_is_no_loss(
     new_pod, logs, bucket, agent_has_seen_it_again
 ):
-    """On a shared volume the new name used to wait for its claim, and the old one was counted as vanished."""
+    """On a shared volume the new name needs a claim, and the old one must not count as vanished meanwhile."""
     path = logs / NAME.replace("host", "pod")
     pod = new_pod(shared_paths=(str(logs),))
     write(path, header(), point(1))
