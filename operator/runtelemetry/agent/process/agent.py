@@ -1,7 +1,5 @@
 """The agent itself: one worker scans, each sink has another, and the caller's thread keeps the deadline."""
 
-import ctypes
-import gc
 import math
 import threading
 from collections.abc import Callable, Mapping
@@ -19,6 +17,7 @@ from runtelemetry.agent.pipeline.ledger import Ledger
 from runtelemetry.agent.pipeline.queue import FileQueue
 from runtelemetry.agent.pipeline.state import State
 from runtelemetry.agent.pipeline.stop import Clock, Stop
+from runtelemetry.agent.process import memory
 from runtelemetry.agent.process.pod_store import PodStore
 from runtelemetry.agent.process.registry import SINKS, SinkType
 from runtelemetry.agent.process.reporting import Reporting
@@ -43,8 +42,6 @@ SHORTEST_GRACE_SECONDS = 2  # The kubelet gives this much, whatever the pod says
 EXIT_PATIENCE_SECONDS = 2  # The kubelet needs a moment to tell the controller how the trainer ended.
 _POLL_SECONDS = 0.02
 _REPORT_SECONDS = 0.25
-_OBJECTS_BETWEEN_COLLECTIONS = 15_000
-_M_ARENA_MAX = -8
 _ANY_EVENT_FILE = WatchedFile(Root(""), "", "events")
 
 
@@ -95,7 +92,7 @@ class Agent:
             scanning := self._context("scan"),
             self._scan,
             self._claims,
-            self._wake_all,
+            self._after_scan,
             self._vitals.read_last_lines,
         )
         self._scanner = Worker("scan", lambda: self._scanning, scanning.ledger, self._clock, self._stop)
@@ -111,7 +108,7 @@ class Agent:
             worker.wake()
 
     def start(self) -> None:
-        _tune_memory()
+        memory.tune()
         self._threaded = True
         for worker in self._workers:
             worker.start()
@@ -254,7 +251,8 @@ class Agent:
         for worker in (*self._sinks.values(), self._watcher):
             worker.wake()
 
-    def _wake_all(self) -> None:
+    def _after_scan(self) -> None:
+        memory.give_back()
         self._wake_sinks()
         self._claimer.wake()
 
@@ -308,14 +306,6 @@ class Agent:
             Worker(name, partial(jobs.__getitem__, name), Ledger(name, self.state, clock), clock, stop)
             for name in jobs
         ]
-
-
-def _tune_memory() -> None:
-    # A batch makes thousands of small tuples, which the collector would otherwise walk again and again.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    # glibc gives each thread a heap of its own, and what one has freed is then of no use to the next.
-    with suppress(AttributeError):  # Another C library has no such call.
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _write_atomically(path: Path, value: object) -> None:
