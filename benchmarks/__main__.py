@@ -8,7 +8,7 @@ import sys
 
 from matplotlib.figure import Figure
 
-from benchmarks.harness import RESULTS, Row
+from benchmarks.harness import RESULTS, Row, number
 from dev import REPOSITORY
 
 TITLES = {
@@ -35,10 +35,6 @@ PLOT = REPOSITORY / "docs/images/performance.png"
 TABLES = re.compile(r"(?<=<!-- make bench writes from here -->\n).*(?=<!-- to here -->)", re.DOTALL)
 
 
-def number(value):
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-
-
 def load(path):
     result = json.loads(path.read_text())
     return result | {"rows": [Row(**row) for row in result["rows"]]}
@@ -50,7 +46,8 @@ def table(result):
     yield "| Work | RunTelemetry | Beside | Target |\n| --- | --- | --- | --- |"
     for row in (each for each in result["rows"] if each.met is not None):
         peers = "; ".join(f"{peer}: {number(figure)}" for peer, figure in row.peers.items())
-        ours = f"{number(row.ours)} {row.unit}" + (f" ({row.note})" if row.note else "")
+        remarks = "; ".join(filter(None, (row.spread, row.note)))
+        ours = f"{number(row.ours)} {row.unit}" + (f" ({remarks})" if remarks else "")
         yield f"| {row.work} | {ours} | {peers} | {'Met' if row.met else '**MISSED**'}: {row.target} |"
     yield ""
 

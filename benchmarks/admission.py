@@ -6,7 +6,7 @@ import statistics
 import sys
 import time
 
-from benchmarks.harness import Row, report, scale_argument
+from benchmarks.harness import Row, repeated, report, scale_argument
 from dev.control_plane import running_api_server
 from dev.environment import safe_environment
 from dev.webhook import running_webhook
@@ -45,8 +45,10 @@ async def timed(api, path, body):
 async def measure(namespace, scale):
     path = f"/api/v1/namespaces/{namespace}/pods"
     async with kube.connect() as api:
-        owner = (await api.create(f"/apis/batch/v1/namespaces/{namespace}/jobs", job()))["metadata"]
-        labelled = {"batch.kubernetes.io/job-name": "run"}
+        owner = (
+            await api.create(f"/apis/batch/v1/namespaces/{namespace}/jobs", job(f"run-{time.time_ns()}"))
+        )["metadata"]
+        labelled = {"batch.kubernetes.io/job-name": owner["name"]}
         bodies = {
             "bypass": pod_of(owner, labelled | {"bypass": ""}),
             "injected": pod_of(owner, labelled),
@@ -69,16 +71,8 @@ async def measure(namespace, scale):
     return {name: statistics.median(each) for name, each in times.items()}, burst
 
 
-def main():
-    scale = scale_argument(__doc__)
-    command = [sys.executable, "-c", WEBHOOK_WITH_A_BYPASS, "webhook"]
-    with safe_environment(), running_api_server() as cluster, running_webhook(cluster, command):
-        os.environ["KUBECONFIG"] = str(cluster.kubeconfig)
-        namespace = cluster.new_namespace()
-        others = [resource(f"other-{number}", storage=STORAGE) for number in range(RESOURCES - 1)]
-        ours = resource(storage=STORAGE, console={"logInterval": 100})
-        cluster.apply(ours, *others, policy(limits={"console": {"linesPerSecond": 100}}), namespace=namespace)
-        medians, burst = asyncio.run(measure(namespace, scale))
+def rows(namespace, scale):
+    medians, burst = asyncio.run(measure(namespace, scale))
 
     def serial(what, name):
         extra = medians[name] - medians["bypass"]
@@ -88,7 +82,7 @@ def main():
 
     missed = sum(not injected for _, injected in burst)
     note = f"slowest {max(milliseconds for milliseconds, _ in burst):.0f} ms"
-    rows = [
+    return [
         serial("a Job's pod with agent and relay", "injected"),
         serial("a pod that nothing covers", "unrelated"),
         Row(
@@ -101,7 +95,18 @@ def main():
             note,
         ),
     ]
-    report("admission", rows, scale)
+
+
+def main():
+    scale = scale_argument(__doc__)
+    command = [sys.executable, "-c", WEBHOOK_WITH_A_BYPASS, "webhook"]
+    with safe_environment(), running_api_server() as cluster, running_webhook(cluster, command):
+        os.environ["KUBECONFIG"] = str(cluster.kubeconfig)
+        namespace = cluster.new_namespace()
+        others = [resource(f"other-{number}", storage=STORAGE) for number in range(RESOURCES - 1)]
+        ours = resource(storage=STORAGE, console={"logInterval": 100})
+        cluster.apply(ours, *others, policy(limits={"console": {"linesPerSecond": 100}}), namespace=namespace)
+        report("admission", repeated(lambda: rows(namespace, scale), scale, rounds=5), scale)
 
 
 if __name__ == "__main__":

@@ -5,11 +5,12 @@ import random
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from benchmarks.harness import MIB, Row, report, scale_argument
+from benchmarks.harness import MIB, Row, repeated, report, scale_argument
 from dev import CACHE, exclusively
 from dev.environment import safe_environment
 from dev.minio import running_minio
@@ -27,6 +28,23 @@ RCLONE_TUNED = [
     "--ignore-checksum",
     "--transfers=8",
 ]
+# The least that any uploader in Python must do. It is no peer, and shows how much there is to gain.
+BARE_LOOP = """
+import hashlib, pathlib, sys
+from concurrent.futures import ThreadPoolExecutor
+from obstore.store import S3Store
+
+folder = pathlib.Path(sys.argv[1])
+store = S3Store(sys.argv[2], endpoint=sys.argv[3], client_options={"allow_http": True})
+
+def send(path):
+    data = path.read_bytes()
+    tag = store.put(str(path.relative_to(folder)), data, mode="create", use_multipart=False)["e_tag"]
+    assert hashlib.md5(data).hexdigest() in tag
+
+with ThreadPoolExecutor(6) as threads:
+    list(threads.map(send, folder.rglob("*.bin")))
+"""
 
 
 def aws_cli():
@@ -77,20 +95,26 @@ def aws(folder, bucket, minio):
     return measure([*command, folder, f"s3://{bucket}/run"])
 
 
-TOOLS = {"ours": ours, "rclone": rclone(), "rclone, tuned": rclone(*RCLONE_TUNED), "AWS CLI": aws}
+def bare_loop(folder, bucket, minio):
+    return measure([sys.executable, "-c", BARE_LOOP, folder, bucket, minio.endpoint])
 
 
-def compare(work, count, size, peer):
+TOOLS = {"ours": ours, "rclone, tuned": rclone(*RCLONE_TUNED), "AWS CLI": aws}
+FLOOR = {"reading, MD5 and obstore alone": bare_loop}
+
+
+def compare(work, count, size, tools):
     usages = {}
     with tempfile.TemporaryDirectory() as folder:
         write_files(Path(folder), count, size)
-        for name, upload in TOOLS.items():
+        for name, upload in tools.items():
             with running_minio() as minio:  # one each, so that the disk holds one copy at a time
                 bucket = minio.new_bucket()
                 usages[name] = upload(folder, bucket, minio)
                 stored = [size for key, size in minio.sizes(bucket).items() if key.endswith(".bin")]
                 assert stored == [size] * count, f"{name} did not store every file"
     mine = usages.pop("ours")
+    peer = min(usages.keys() - FLOOR, key=lambda name: usages[name].cpu_seconds)
     share = mine.cpu_seconds / usages[peer].cpu_seconds
     return [
         Row(
@@ -98,9 +122,9 @@ def compare(work, count, size, peer):
             mine.cpu_seconds,
             "s",
             {name: usage.cpu_seconds for name, usage in usages.items()},
-            f"at most half that of {peer}",
+            "at most half the best peer's",
             share <= 0.5,
-            f"{share:.2f} of it, start-up included",
+            f"{share:.2f} of the best peer's",
         ),
         Row(
             f"{work}: peak memory",
@@ -124,8 +148,9 @@ def main():
     aws_cli()
     with safe_environment():
         os.environ["AWS_REGION"] = os.environ["AWS_DEFAULT_REGION"]
-        rows = compare(f"One artifact of {scale} GiB", 1, scale * 1024 * MIB, "rclone")
-        rows += compare(f"{10_000 * scale:,} files of 20 KB", 10_000 * scale, 20_000, "rclone, tuned")
+        large = partial(compare, f"One artifact of {scale} GiB", 1, scale * 1024 * MIB, TOOLS)
+        small = partial(compare, f"{10_000 * scale:,} files of 20 KB", 10_000 * scale, 20_000, TOOLS | FLOOR)
+        rows = repeated(large, scale) + repeated(small, scale)
     report("artifacts", rows, scale)
 
 

@@ -14,7 +14,7 @@ from itertools import accumulate
 from pathlib import Path
 
 from benchmarks.artifacts import aws_cli
-from benchmarks.harness import Row, report, scale_argument
+from benchmarks.harness import Row, repeated, report, scale_argument
 from dev.environment import safe_environment
 from dev.minio import running_minio
 from dev.processes import wait_for
@@ -254,7 +254,9 @@ def main():
     aws_cli()
     with safe_environment(), running_minio() as minio:
         os.environ["AWS_REGION"] = os.environ["AWS_DEFAULT_REGION"]
-        rows = compare(minio, 100 * scale, 200, 0.25) + compare(minio, 300 * scale, 5, 0.1)
+        rows = repeated(
+            lambda: compare(minio, 100 * scale, 200, 0.25) + compare(minio, 300 * scale, 5, 0.1), scale
+        )
     report("live_events", rows, scale)
 
 

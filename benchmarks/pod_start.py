@@ -20,7 +20,7 @@ from dev.node.team import TRAINER, Team, is_injected
 from dev.processes import wait_for
 from runtelemetry.contract import names
 
-ROUNDS = 9
+ROUNDS = 21
 MOST_SECONDS_MORE = 0.8
 UNINJECTED, AGENT, RELAY = "", "agent", "relay"  # as the names of resources
 

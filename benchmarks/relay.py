@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.harness import Row, report, scale_argument
+from benchmarks.harness import Row, repeated, report, scale_argument
 from dev.images import build_relay
 from runtelemetry.relay import launch
 from testkit.fakes import console
@@ -157,7 +157,7 @@ def main():
         installed = measure([sys.executable, "-c", INSTALL, folder / "runtime", build_relay(folder)])
         size = sum(path.stat().st_size for path in (folder / "runtime").rglob("*")) / 2**20
         rows = [
-            *throughput_rows(folder, scale),
+            *repeated(lambda: throughput_rows(folder, scale), scale),
             start_up_row(folder),
             Row("Installing the relay", installed.cpu_seconds, "CPU-seconds", note=f"{size:.0f} MiB on disk"),
         ]

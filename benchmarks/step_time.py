@@ -1,16 +1,20 @@
 """A trainer's step time with every sink on, against writing to a local disk alone.
 
-The trainer has one core to itself. The agent, the relay, MinIO and the fakes share the others.
+The two trainers have one core, and take turns on it a few steps at a time, so that both meet the same changes
+in the machine's speed. The agent and the relay are stopped during the other side's turns. They share the
+remaining cores with MinIO and the fakes.
 """
 
 import json
 import os
+import random
+import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
-from statistics import fmean, median
-from typing import NamedTuple
+from statistics import fmean, quantiles
 
 from benchmarks import harness
 from benchmarks.harness import Row
@@ -20,44 +24,35 @@ from runtelemetry.contract import names
 from testkit.fakes.cloud_logging import FakeCloudLogging
 from testkit.fakes.vertex import PROJECT, FakeVertex
 
-ROUNDS = 25  # one round varies by several percent
-STEPS = 60  # of about 50 ms, which is fast for a real model
+TURNS = 400
+STEPS = 4  # in a turn, of about 50 ms each, which is fast for a real model
+WARM_UP_TURNS = 10
 TAGS = 10
 
 TRAINER = """
 import hashlib, json, os, sys, time
 from pathlib import Path
 
-core, steps, tags, result = *map(int, sys.argv[1:4]), Path(sys.argv[4])
+core, steps, tags = map(int, sys.argv[1:4])
 os.sched_setaffinity(0, {core})
 from tensorboardX import SummaryWriter
 
 folder = Path(os.environ["RUNTELEMETRY_DIR"])
 (folder / "logs").mkdir(parents=True)
-times = []
+times = open(sys.argv[4], "w", 1)
 with SummaryWriter(str(folder), flush_secs=1) as writer, (folder / "logs/train.jsonl").open("w", 1) as log:
-    for step in range(steps):
-        began, cpu = time.perf_counter(), time.process_time()
-        hashlib.pbkdf2_hmac("sha256", b"weights", b"batch", 200_000)
-        computed = time.process_time()
-        for tag in range(tags):
-            writer.add_scalar(f"metric/{tag}", step / (tag + 1), step)
-        print(f"completed step: {step}, loss: {1 / (step + 1)}", flush=True)
-        print(json.dumps({"step": step, "loss": 1 / (step + 1)}), file=log)
-        if step % 20 == 0:
-            (folder / f"trace-{step}.json").write_bytes(bytes(1 << 18))
-        ended = time.process_time()
-        times.append((time.perf_counter() - began, ended - cpu, ended - computed))
-result.write_text(json.dumps(times))
+    for turn, _ in enumerate(sys.stdin):
+        began = time.perf_counter()
+        for step in range(turn * steps, (turn + 1) * steps):
+            hashlib.pbkdf2_hmac("sha256", b"weights", b"batch", 200_000)
+            for tag in range(tags):
+                writer.add_scalar(f"metric/{tag}", step / (tag + 1), step)
+            print(f"completed step: {step}, loss: {1 / (step + 1)}", flush=True)
+            print(json.dumps({"step": step, "loss": 1 / (step + 1)}), file=log)
+            if step % 20 == 0:
+                (folder / f"trace-{step}.json").write_bytes(bytes(1 << 18))
+        print(time.perf_counter() - began, file=times)
 """
-
-
-class Step(NamedTuple):
-    """In milliseconds."""
-
-    wall: float
-    cpu: float
-    logging_cpu: float
 
 
 def write_resource(path, minio):
@@ -73,39 +68,51 @@ def write_resource(path, minio):
     return path
 
 
-def train(folder, core, steps, prefix=()):
-    result = folder.with_suffix(".json")
-    command = [*prefix, sys.executable, "-c", TRAINER, core, steps, TAGS, result]
-    with folder.with_suffix(".log").open("wb") as console:
-        environment = os.environ | {"RUNTELEMETRY_DIR": str(folder)}
-        subprocess.run(list(map(str, command)), env=environment, stdout=console, stderr=console, check=True)
-    times = json.loads(result.read_text())
-    return Step(*(fmean(column) * 1000 for column in zip(*times, strict=True)))
+@contextmanager
+def trainer(folder, core, prefix=()):
+    """Yields a function that runs one turn, and returns the milliseconds of a step in it."""
+    os.mkfifo(pipe := folder.with_suffix(".times"))
+    command = list(map(str, [*prefix, sys.executable, "-c", TRAINER, core, STEPS, TAGS, pipe]))
+    options = {"env": os.environ | {"RUNTELEMETRY_DIR": str(folder)}, "start_new_session": True, "bufsize": 0}
+    with (
+        folder.with_suffix(".log").open("wb") as console,
+        subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=console, stderr=console, **options
+        ) as process,
+        pipe.open() as times,
+    ):
+
+        def take_turn():
+            os.killpg(process.pid, signal.SIGCONT)
+            process.stdin.write(b"\n")
+            seconds = float(times.readline())
+            os.killpg(process.pid, signal.SIGSTOP)
+            return 1000 * seconds / STEPS
+
+        try:
+            yield take_turn
+        finally:
+            os.killpg(process.pid, signal.SIGCONT)
+    assert process.returncode == 0
 
 
-def rows(rounds):
-    alone, ours = (Step(*map(median, zip(*side, strict=True))) for side in zip(*rounds, strict=True))
-    changes = sorted(100 * (with_sinks.wall / without.wall - 1) for without, with_sinks in rounds)
-    note = f"Median {median(changes):+.1f}%; rounds from {changes[0]:+.1f}% to {changes[-1]:+.1f}%."
-    met = median(changes) <= 1
-    if alone.cpu < 0.97 * alone.wall:
-        met, note = None, f"{note} Not judged: other programs were using the trainer's core."
-    peer = "local disk alone"
-    return [
-        Row("A step with every sink on: time", ours.wall, "ms", {peer: alone.wall}, "within 1%", met, note),
-        Row("A step with every sink on: the trainer's CPU", ours.cpu, "ms", {peer: alone.cpu}),
-        Row(
-            "A step with every sink on: of that, on logging",
-            ours.logging_cpu,
-            "ms",
-            {peer: alone.logging_cpu},
-        ),
-    ]
+def row(turns):
+    """Means, since a median would hide a delay that comes only at each flush."""
+
+    def change(pairs):
+        alone, ours = map(sum, zip(*pairs, strict=True))
+        return 100 * (ours / alone - 1)
+
+    chance = random.Random(0)
+    low, *_, high = quantiles((change(chance.choices(turns, k=len(turns))) for _ in range(2000)), n=40)
+    alone, ours = map(fmean, zip(*turns, strict=True))
+    note = f"{change(turns):+.1f}% over {len(turns)} turns; its 95% interval is {low:+.1f}% to {high:+.1f}%"
+    peers = {"local disk alone": alone}
+    return Row("A step with every sink on", ours, "ms", peers, "within 1%", change(turns) <= 1, note)
 
 
 def main():
     scale = harness.scale_argument(__doc__)
-    steps = STEPS * scale
     *spare, core = sorted(os.sched_getaffinity(0))
     if not spare:
         sys.exit("This benchmark needs two cores.")
@@ -121,16 +128,15 @@ def main():
         os.environ[names.LOGGING_ENDPOINT_VARIABLE] = logging.endpoint
         resource = write_resource(Path(scratch, "resource.json"), minio)
         run = (sys.executable, "-m", "runtelemetry", "run", "-f", resource, "--")
-        rounds = [
-            (
-                train(Path(scratch, f"alone-{n}"), core, steps),
-                train(Path(scratch, f"ours-{n}"), core, steps, run),
-            )
-            for n in range(ROUNDS)
-        ]
+        with (
+            trainer(Path(scratch, "alone"), core) as alone,
+            trainer(Path(scratch, "ours"), core, run) as ours,
+        ):
+            turns = [(alone(), ours()) for _ in range(WARM_UP_TURNS + TURNS * scale)]
+        steps = len(turns) * STEPS
         assert sum(map(len, vertex.scalars().values())) >= steps * TAGS
-        assert 0 <= logging.received - ROUNDS * steps <= ROUNDS  # Each start adds a dry run.
-    harness.report("step_time", rows(rounds), scale)
+        assert 0 <= logging.received - steps <= 1  # The start adds a dry run.
+    harness.report("step_time", [row(turns[WARM_UP_TURNS:])], scale)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-from benchmarks.harness import Row, report, scale_argument
+from benchmarks.harness import Row, repeated, report, scale_argument
 from dev import REPOSITORY
 from dev.environment import safe_environment
 from dev.processes import wait_for
@@ -108,28 +108,28 @@ def rate(send, shape, count):
     return count / (busy - idle), peak
 
 
+def rows(count):
+    peaks = []
+    for shape in (metrics, messages):
+        (mine, peak), (theirs, _) = rate(ours, shape, count), rate(handler, shape, count)
+        peaks.append(peak)
+        yield Row(
+            f"{count:,} structured log lines of {shape.__name__}",
+            mine,
+            "entries per CPU-second",
+            {"google-cloud-logging's background handler": theirs},
+            "twice the handler's",
+            mine >= 2 * theirs,
+            f"{mine / theirs:.1f} times",
+        )
+    note = "against a fake, so without TLS and Google's credentials library"
+    yield Row("The agent with only Cloud Logging on: peak memory", max(peaks), "MiB", note=note)
+
+
 def main():
     scale = scale_argument(__doc__)
-    rows, peaks = [], []
     with safe_environment():
-        for shape in (metrics, messages):
-            count = 50_000 * scale
-            (mine, peak), (theirs, _) = rate(ours, shape, count), rate(handler, shape, count)
-            peaks.append(peak)
-            rows.append(
-                Row(
-                    f"{count:,} structured log lines of {shape.__name__}",
-                    mine,
-                    "entries per CPU-second",
-                    {"google-cloud-logging's background handler": theirs},
-                    "twice the handler's",
-                    mine >= 2 * theirs,
-                    f"{mine / theirs:.1f} times",
-                )
-            )
-    note = "against a fake, so without TLS and Google's credentials library"
-    rows.append(Row("The agent with only Cloud Logging on: peak memory", max(peaks), "MiB", note=note))
-    report("structured_logs", rows, scale)
+        report("structured_logs", repeated(lambda: rows(50_000 * scale), scale), scale)
 
 
 if __name__ == "__main__":

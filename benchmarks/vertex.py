@@ -2,6 +2,7 @@
 
 import random
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from tensorboard.compat.proto.event_pb2 import Event
@@ -97,7 +98,7 @@ def main():
         for shape, records in SHAPES.items():
             folder = Path(scratch, records.__name__)
             event_logs.append(folder, event_files.header() + b"".join(records(steps)))
-            rows += compare(shape, folder, steps * TAGS, scale)
+            rows += harness.repeated(partial(compare, shape, folder, steps * TAGS, scale), scale)
         rows.append(with_everything_loaded(folder))
     harness.report("vertex", rows, scale)
 
