@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from runtelemetry.agent.sinks.mlflow.keys import metric_key
-from runtelemetry.agent.sinks.mlflow.status import PodStatus, of_run
 from runtelemetry.cli.app import app
 from runtelemetry.cli.local.settings import _destinations
 from runtelemetry.contract.settings import Identity, Mlflow, Settings, Storage
+from runtelemetry.mlflow.keys import metric_key
+from runtelemetry.mlflow.status import PodStatus, of_run
 from testkit.manifests import job, policy, resource
 
 OURS, OTHER = "http://mlflow.test:5000", "http://elsewhere.test"

@@ -13,6 +13,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from runtelemetry.agent.discovery.files import WatchedFile
 from runtelemetry.agent.pipeline.context import Context
 from runtelemetry.agent.pipeline.queue import FileQueue
+from runtelemetry.agent.pipeline.stages import Processor
 from runtelemetry.agent.processors.interval import RESTART, Point, Thinning
 from runtelemetry.contract.reasons import Reason
 from runtelemetry.contract.settings import Interval
@@ -83,8 +84,11 @@ class Decoded:
         return plugin == "scalars" if plugin else self._is_scalar(value.tag)
 
 
-def thinning(context: Context, queue: FileQueue, interval: Interval, reason: Reason) -> Thinning:
-    return Thinning(context, queue, "events", interval, reason, point_of)
+def thinning(
+    context: Context, queue: FileQueue, interval: Interval, reason: Reason = Reason.INTERVAL
+) -> list[Processor]:
+    """The processors that an interval needs. With none, every point passes."""
+    return [Thinning(context, queue, "events", interval, reason, point_of)] if interval != Interval() else []
 
 
 def point_of(_: WatchedFile, payload: bytes) -> Point | None:

@@ -35,7 +35,7 @@ class EventStreams(BucketSink):
         if storage.interval != Interval():
             from runtelemetry.agent.processors.summaries import thinning  # Only an interval needs protobuf.
 
-            processors.append(thinning(context, context.queue, storage.interval, Reason.THINNED))
+            processors = thinning(context, context.queue, storage.interval, Reason.THINNED)
         super().__init__(context, folder, lambda partition: run_keys(folder, partition))
         self._old_bookmarks_hold = context.state.table(OLD_BOOKMARKS_HOLD, bool).get()
         self._runner = Runner(context, EventSource(), self, processors)

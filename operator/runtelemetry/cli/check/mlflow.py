@@ -2,10 +2,10 @@
 
 from functools import cache, partial
 
-from runtelemetry.agent.sinks.mlflow.client import Client
 from runtelemetry.cli.check.step import Step, Steps
 from runtelemetry.contract.settings import Settings
 from runtelemetry.errors import MissingError
+from runtelemetry.mlflow.client import Client
 from runtelemetry.templates import identity_fields, render
 
 _REMEDY = "Set MLFLOW_TRACKING_TOKEN, or _USERNAME and _PASSWORD, for a user who may edit the experiment."

@@ -13,10 +13,10 @@ from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from runtelemetry.agent.pipeline.ledger import omission
 from runtelemetry.agent.pipeline.stages import Batch, Chunk, Positions, Receipt
 from runtelemetry.agent.processors.summaries import Decoded
-from runtelemetry.agent.sinks.mlflow import keys
 from runtelemetry.agent.sources.records import FRAME_BYTES
 from runtelemetry.contract.reasons import Reason
 from runtelemetry.contract.settings import Identity
+from runtelemetry.mlflow import keys
 
 MAX_POINTS = 5000
 _NOT_FINITE = {math.inf: "Infinity", -math.inf: "-Infinity"}  # JSON has no numbers for these, or for NaN.

@@ -1,6 +1,7 @@
 """Sends event files to the run in MLflow, and keeps that run's status true."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -11,13 +12,13 @@ from runtelemetry.agent.pipeline.ledger import omission
 from runtelemetry.agent.pipeline.runner import Runner
 from runtelemetry.agent.pipeline.stages import Batch, Receipt, Sink
 from runtelemetry.agent.processors.summaries import thinning
-from runtelemetry.agent.sinks.mlflow import keys, run, status
 from runtelemetry.agent.sinks.mlflow.batch import Metric, MetricBatch
-from runtelemetry.agent.sinks.mlflow.client import Client
 from runtelemetry.agent.sources.events import EventSource
 from runtelemetry.contract.reasons import Reason
-from runtelemetry.contract.settings import Interval
 from runtelemetry.errors import MissingError, RejectedError
+from runtelemetry.mlflow import keys, shared_run
+from runtelemetry.mlflow.client import Client
+from runtelemetry.mlflow.status import PodStatus, Status
 
 _MOST_IN_A_REQUEST = {"metrics": 1000, "params": 100}
 _LONGEST_PARAM = 6000
@@ -36,9 +37,8 @@ class MlflowSink(Sink):
         started.put("", self._started)
         self._reported: object = None
         self._is_over = False
-        interval = context.settings.mlflow.interval
-        thin = [thinning(context, context.queue, interval, Reason.INTERVAL)] if interval != Interval() else []
-        self._runner = Runner(context, EventSource(), self, thin)
+        processors = thinning(context, context.queue, context.settings.mlflow.interval)
+        self._runner = Runner(context, EventSource(), self, processors)
 
     def flush(self) -> None:
         """The first call finds the run even with nothing to send, so that a wrong address shows at once."""
@@ -59,7 +59,11 @@ class MlflowSink(Sink):
         return MetricBatch(self._context.settings.identity, self._write)
 
     def _connect(self) -> None:
-        context, info = self._context, run.find(self._client, self._context)
+        context = self._context
+        wait = (lambda _: None) if context.stop.draining else context.stop.sleep
+        info = shared_run.find(
+            self._client, context.settings, context.clock.wall(), wait, context.ledger.note
+        )
         if (used := self._used.get()) and used != info["run_id"]:
             context.ledger.note("The run was deleted in MLflow, so everything is being sent again.")
             context.queue.send_again(lambda _: True)
@@ -79,7 +83,7 @@ class MlflowSink(Sink):
 
     def _report(self) -> None:
         context, settings = self._context, self._context.settings
-        if (news := status.of_trainer(context, self._is_over)) == self._reported:
+        if (news := self._status()) == self._reported:
             return
         (state, ended), identity = news, settings.identity
         if state != "RUNNING" and not ended:
@@ -87,9 +91,22 @@ class MlflowSink(Sink):
             context.ledger.note(f"The trainer's exit code is not known, so MLflow was told {state}.")
         rank = "" if identity.rank == identity.pod else str(identity.rank)
         workload = settings.workload.uid[:8] if settings.workload else ""
-        pod = status.PodStatus(state, self._started, ended, rank, identity.attempt, workload)
-        context.ledger.sent(size=run.report(self._client, self._run_id, settings, pod))
+        pod = PodStatus(state, self._started, ended, rank, identity.attempt, workload)
+        context.ledger.sent(size=shared_run.report(self._client, self._run_id, settings, pod))
         self._reported = news
+
+    def _status(self) -> tuple[Status, float]:
+        """With the time of the ending, where that is known. Success waits until the last points are in."""
+        if (ending := self._context.trainer_exit()) and (ending.stopped or ending.code):
+            return "KILLED" if ending.stopped else "FAILED", ending.at
+        if not self._is_over:
+            return "RUNNING", 0
+        if ending:
+            return "FINISHED", ending.at
+        # A relay that left no word was killed together with its trainer. With no relay, nobody can tell.
+        settings = self._context.settings
+        had_relay = settings.console and Path(settings.console_dir, settings.container).is_dir()
+        return "KILLED" if had_relay else "FINISHED", 0
 
     def _write(self, batch: MetricBatch) -> None:
         receipt, ledger = batch.receipt, self._context.ledger

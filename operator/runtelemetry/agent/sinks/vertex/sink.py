@@ -21,8 +21,6 @@ from runtelemetry.agent.sinks.vertex.profiles import Profiles
 from runtelemetry.agent.sinks.vertex.writer import Writer
 from runtelemetry.agent.sources.bucket import BucketFiles
 from runtelemetry.agent.sources.events import EventSource
-from runtelemetry.contract.reasons import Reason
-from runtelemetry.contract.settings import Interval
 from runtelemetry.errors import MissingError, ServiceError
 from runtelemetry.stores import open_store
 from runtelemetry.templates import identity_fields, render
@@ -93,10 +91,7 @@ class VertexSink(Sink):
         batch.series()
 
     def _runner(self, queue: FileQueue) -> Runner:
-        interval = self._vertex.interval
-        processors = (
-            [thinning(self._context, queue, interval, Reason.INTERVAL)] if interval != Interval() else []
-        )
+        processors = thinning(self._context, queue, self._vertex.interval)
         return Runner(self._context, EventSource(), self, processors, queue)
 
     def _deliver(self, used: str) -> float | None:

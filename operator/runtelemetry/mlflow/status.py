@@ -1,12 +1,9 @@
 """A run's one status, from what each of its pods says of itself."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Literal
 
 import msgspec
-
-from runtelemetry.agent.pipeline.context import Context
 
 Status = Literal["FAILED", "KILLED", "RUNNING", "FINISHED"]
 _WORST_FIRST: tuple[Status, ...] = ("FAILED", "KILLED", "RUNNING", "FINISHED")
@@ -19,18 +16,6 @@ class PodStatus(msgspec.Struct, frozen=True, omit_defaults=True):
     rank: str = ""  # It is empty where only the pod's name tells it apart.
     attempt: int = 0
     workload: str = ""
-
-
-def of_trainer(context: Context, is_over: bool) -> tuple[Status, float]:
-    """With the time of the ending, where that is known. Success waits until the trainer `is_over`."""
-    if ending := context.trainer_exit():
-        if ending.stopped or ending.code:
-            return "KILLED" if ending.stopped else "FAILED", ending.at
-        return ("FINISHED", ending.at) if is_over else ("RUNNING", 0)
-    # A relay that left no word was killed together with its trainer. With no relay, nobody can tell.
-    settings = context.settings
-    had_relay = settings.console and Path(settings.console_dir, settings.container).is_dir()
-    return ("KILLED" if had_relay else "FINISHED") if is_over else "RUNNING", 0
 
 
 def of_run(pods: Iterable[PodStatus]) -> Status:

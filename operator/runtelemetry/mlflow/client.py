@@ -10,8 +10,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from runtelemetry.agent.pipeline.redaction import redact
-from runtelemetry.contract.secrets import HIDDEN
+from runtelemetry.contract.secrets import HIDDEN, scrub
 from runtelemetry.errors import ConflictError, DeniedError, MissingError, RejectedError, ServiceError
 from runtelemetry.stores import secret
 
@@ -65,8 +64,9 @@ class Client:
             raise ServiceError(f"{url} redirects, and we do not follow; put the final address in trackingUri")
         said = str(reply.get("message", text)) if reply else f"{text} (Is trackingUri an MLflow server?)"
         said = said.replace(authorization.partition(" ")[2], HIDDEN) if authorization else said
+        said = scrub(said, [("PASSWORD", _setting("PASSWORD"))])
         kind = _ERRORS.get(str((reply or {}).get("error_code")), ServiceError)
-        raise (DeniedError if status in (401, 403) else kind)(f"{url} answered {status}: {redact(said)}")
+        raise (DeniedError if status in (401, 403) else kind)(f"{url} answered {status}: {said}")
 
 
 def _tls() -> ssl.SSLContext:

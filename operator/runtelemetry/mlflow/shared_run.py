@@ -2,17 +2,17 @@
 
 import random
 import shlex
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from runtelemetry.agent.pipeline.context import Context
-from runtelemetry.agent.sinks.mlflow import keys
-from runtelemetry.agent.sinks.mlflow.client import Client
-from runtelemetry.agent.sinks.mlflow.status import PodStatus, of_run
 from runtelemetry.contract.settings import Settings, Workload
 from runtelemetry.errors import ConflictError, DeniedError, MissingError, RejectedError, ServiceError
+from runtelemetry.mlflow import keys
+from runtelemetry.mlflow.client import Client
+from runtelemetry.mlflow.status import PodStatus, of_run
 from runtelemetry.stores import layout
 from runtelemetry.templates import identity_fields, render
 
@@ -21,17 +21,23 @@ _HEAD_START_SECONDS = 5  # Rank 0 gets up to this long, so that a large job does
 _ROUNDS = 8
 
 
-def find(client: Client, context: Context) -> Any:
+def find(
+    client: Client,
+    settings: Settings,
+    now: float,
+    wait: Callable[[float], object],
+    note: Callable[[str], None],
+) -> Any:
     """The run's `info`. It is made if there is none, and rivals that a race has left are deleted.
 
     Start times come from the pods' clocks, so they cannot settle a race. A param can, since it takes only one
     value: a run is marked as chosen only after all its rivals have been marked as not chosen.
     """
-    settings, identity = context.settings, context.settings.identity
+    identity = settings.identity
     assert settings.mlflow
     experiment = _experiment(client, render(settings.mlflow.experiment, identity_fields(identity)))
     ours = layout.digest(repr((identity.namespace, identity.run_name, identity.run_id)))
-    may_create = identity.leads_run or context.stop.draining
+    may_create = identity.leads_run
     for _ in range(_ROUNDS):
         reply = client.post("runs/search", experiment_ids=[experiment], filter=f"tags.`{RUN_TAG}` = '{ours}'")
         runs = [(_pairs(run, "params").get(CHOSEN), run["info"]) for run in reply.get("runs", ())]
@@ -45,17 +51,17 @@ def find(client: Client, context: Context) -> Any:
         )
         if runs and runs[0][0] != "false":
             with suppress(RejectedError):  # Another pod has decided otherwise, so we look again.
-                return _choose(client, context, runs)
+                return _choose(client, runs, note)
         elif may_create:
             client.post(
                 "runs/create",
                 experiment_id=experiment,
                 run_name="/".join(filter(None, (identity.run_name, identity.run_id))),
-                start_time=int(context.clock.wall() * 1000),
+                start_time=int(now * 1000),
                 tags=listed({RUN_TAG: ours} | _description(settings)),
             )
         else:
-            context.stop.sleep(random.uniform(1, _HEAD_START_SECONDS))
+            wait(random.uniform(1, _HEAD_START_SECONDS))
             may_create = True
     raise ServiceError("MLflow does not show the run that was made, or does not take its params")
 
@@ -84,7 +90,7 @@ def listed(pairs: dict[str, str]) -> list[dict[str, str]]:
     return [{"key": key, "value": value} for key, value in pairs.items()]
 
 
-def _choose(client: Client, context: Context, runs: list[tuple[str | None, Any]]) -> Any:
+def _choose(client: Client, runs: list[tuple[str | None, Any]], note: Callable[[str], None]) -> Any:
     (mark, best), *rivals = runs
     if mark is None:
         for _, info in rivals:
@@ -95,7 +101,7 @@ def _choose(client: Client, context: Context, runs: list[tuple[str | None, Any]]
             if its_mark != "true":  # That one was deleted and restored by a user, and holds data.
                 client.post("runs/delete", run_id=info["run_id"])
     except DeniedError:
-        context.ledger.note("A race left an empty run in MLflow, which these credentials may not delete.")
+        note("A race left an empty run in MLflow, which these credentials may not delete.")
     return best
 
 
