@@ -16,6 +16,7 @@ TITLES = {
     "cold_load": "TensorBoard's cold load",
     "reading": "Reading scalars back",
     "listing": "Listing runs",
+    "commands": "Opening a run",
     "retention": "What a bucket retains",
     "bill": "The bill for requests",
     "artifacts": "Artifacts",
