@@ -18,6 +18,7 @@ TAIL_BYTES = 128 * 1024
 CONTEXT_LINES = 25
 _SEARCHED_LENGTH, _LINE_LENGTH, _CONTEXT_LENGTH = 2000, 500, 200
 _MESSAGE_LINES = 5  # So many more lines of an exception's message are kept.
+_MOST_COMPARED = 16  # Only the last errors can have ended a process.
 _BUFFER_BYTES = 8192  # Python's own, for stdout.
 
 _EXCEPTION, _LAUNCHER, _NO_FAILURE = "Exception", "Launcher", ""
@@ -71,6 +72,7 @@ _UNPRINTABLE = re.compile(rf"{COLOURS.pattern}|[\x00-\x08\x0b-\x1f]")
 _FRAME = re.compile(r'\s+File ".*", line \d+')
 _RAISED = re.compile(r"(?:\w+\.)*[A-Z]\w*(?:Error|Exception)(?::|$)|\s*what\(\): ")
 _ENDS_TRACEBACK = re.compile(r"[A-Za-z_][\w.<>]*(?::|$)")
+_IN_WORKER = re.compile(r"Exception in thread|Process \S+:$|Original Traceback")
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
 _STEP = re.compile(
     r"(?i)\b(?:(?:global_)?steps?|iter(?:ation)?|batch)[\s:=]{1,12}(\d+)|\b(\d+)/\d+ \[\d"
@@ -86,6 +88,7 @@ class _Line(NamedTuple):
 class _Found(NamedTuple):
     at: int
     kind: str
+    is_raised: bool = False  # It ends a traceback of a process's main thread.
 
 
 def explain(console_tail: str, redact: Callable[[str], str] = scrub, raised: bool = False) -> Evidence | None:
@@ -100,15 +103,33 @@ def explain(console_tail: str, redact: Callable[[str], str] = scrub, raised: boo
         fatal = [e for e in errors[-1:] if sum(len(line.text) for line in lines[e.at + 1 :]) <= _BUFFER_BYTES]
     if not fatal:
         return None
-    at, kind = min(fatal, key=_rank)
+    caught = dict.fromkeys(each for each in fatal if _was_caught(each, fatal, lines))
+    at, kind, _ = min((each for each in fatal if each not in caught), key=_rank)
     nearby = (each.text for each in lines[at : at + 5] if each.prefix == lines[at].prefix)
     peer = _PEER.search("\n".join(nearby)) if kind in EFFECTS else None
+    # A script may have gone on to another program, so a known error is shown even if it was not the last.
+    before = [f"(Earlier: {lines[each.at].text})" for each in caught if each.kind != _EXCEPTION][-1:]
+    context = "\n".join([*before, *_context(lines, at)[len(before) - CONTEXT_LINES :]])
     return Evidence(
         kind,
         redact(lines[at].text.strip())[:_LINE_LENGTH],
         is_effect=kind in EFFECTS,
         peer=peer[peer.lastindex or 0] if peer else "",
-        context=tuple(text[:_CONTEXT_LENGTH] for text in redact(_context(lines, at)).split("\n")),
+        context=tuple(text[:_CONTEXT_LENGTH] for text in redact(context).split("\n")),
+    )
+
+
+def _was_caught(error: _Found, errors: list[_Found], lines: list[_Line]) -> bool:
+    """A process dies of one exception, its last. PyTorch adds a rank's prefix to that one alone."""
+    last = errors[-_MOST_COMPARED:]
+    has_many_processes = any(each.kind == _LAUNCHER for each in last)
+    return error.is_raised and any(
+        later.is_raised
+        and later.at > error.at
+        and later.kind not in EFFECTS
+        and (prefix := lines[later.at].prefix).startswith(lines[error.at].prefix)
+        and (prefix or not has_many_processes)
+        for later in last
     )
 
 
@@ -130,10 +151,12 @@ def _lines(text: str) -> Iterator[_Line]:
 def _errors(lines: list[_Line]) -> list[_Found]:
     """Exceptions that are chained count as one error, whose class is that of its first known link."""
     found: dict[int, str] = {}
-    latest: dict[str, int] = {}  # These four know each rank by its prefix.
+    latest: dict[str, int] = {}  # These five know each rank by its prefix.
     in_traceback: set[str] = set()
     chained: set[str] = set()
     ignored: set[str] = set()
+    in_worker: set[str] = set()
+    raised: set[int] = set()
     for at, (prefix, text) in enumerate(lines):
         if _FRAME.match(text) or (prefix in in_traceback and text[0].isspace()):
             in_traceback.add(prefix)
@@ -141,6 +164,8 @@ def _errors(lines: list[_Line]) -> list[_Found]:
             chained.add(prefix)
         elif text.startswith(("Exception ignored", "--- Logging error")):
             ignored.add(prefix)
+        elif _IN_WORKER.match(text):
+            in_worker.add(prefix)
         else:
             raises = _RAISED.match(text) or (prefix in in_traceback and _ENDS_TRACEBACK.match(text))
             kind = next((kind for kind, pattern in _PATTERNS if pattern.search(text)), None)
@@ -153,9 +178,15 @@ def _errors(lines: list[_Line]) -> list[_Found]:
                 del found[latest[prefix]]
             if prefix not in ignored and (before in (None, _EXCEPTION) or kind):
                 found[at], latest[prefix] = _EXCEPTION if kind is None else kind, at
-            for state in (in_traceback, chained, ignored):
+            if (
+                prefix in in_traceback
+                and prefix not in in_worker
+                and (prefix not in chained or before == _EXCEPTION)
+            ):
+                raised.add(at)
+            for state in (in_traceback, chained, ignored, in_worker):
                 state.discard(prefix)
-    return [_Found(*each) for each in found.items()]
+    return [_Found(at, kind, at in raised) for at, kind in found.items()]
 
 
 def _last_sign_of_training(lines: list[_Line]) -> int:
@@ -171,13 +202,13 @@ def _last_sign_of_training(lines: list[_Line]) -> int:
     return 0
 
 
-def _context(lines: list[_Line], at: int) -> str:
+def _context(lines: list[_Line], at: int) -> list[str]:
     prefix, error = lines[at]
     own = [line.text for line in lines[: at + 1] if line.prefix == prefix][-CONTEXT_LINES:]
     starts = [index for index, text in enumerate(own) if "Traceback (most recent call last)" in text]
     later = [line.text for line in lines[at + 1 :] if line.prefix == prefix][:_MESSAGE_LINES]
     message = takewhile(_may_go_on_a_message, later) if starts or _RAISED.match(error) else ()
-    return "\n".join([*own[starts[-1] if starts else 0 :], *message][-CONTEXT_LINES:])
+    return [*own[starts[-1] if starts else 0 :], *message]
 
 
 def _may_go_on_a_message(text: str) -> bool:

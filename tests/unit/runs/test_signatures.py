@@ -121,3 +121,28 @@ def test_the_first_lines_of_a_long_message_are_kept():
         "width",
     )
     assert explain(error + "more\n" * 50).context.count("more") == 5
+
+
+OUT_OF_MEMORY = "RuntimeError: CUDA out of memory. Tried to allocate 2.00 GiB"
+
+
+@pytest.mark.parametrize(("prefix", "after"), [("", ""), ("[rank1]: ", launcher())])
+def test_an_error_that_was_caught_does_not_hide_the_fatal_one(prefix, after):
+    found = explain(
+        traceback(OUT_OF_MEMORY) + "trying 16\n" + traceback("KeyError: 'labels'", prefix) + after
+    )
+    assert (found.kind, found.line) == ("Exception", "KeyError: 'labels'")
+    assert found.context[0] == f"(Earlier: {OUT_OF_MEMORY})"
+
+
+@pytest.mark.parametrize(
+    "console",
+    [
+        "Exception in thread Thread-1:\n" + traceback(OUT_OF_MEMORY) + traceback("_queue.Empty"),
+        traceback(OUT_OF_MEMORY) + traceback("RuntimeError: NCCL error") + launcher(),
+        traceback(OUT_OF_MEMORY, "[rank1]: ") + traceback("RuntimeError: NCCL error", "[rank0]: "),
+        traceback(OUT_OF_MEMORY) + DURING + traceback("AssertionError: no group"),
+    ],
+)
+def test_a_known_error_beats_what_it_sets_off_elsewhere(console):
+    assert explain(console).kind == "GpuMemory"
