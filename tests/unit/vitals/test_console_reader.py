@@ -219,3 +219,25 @@ def test_spliced_output_breaks_nothing():
         chance = random.Random(seed)
         cuts = (each[chance.randrange(len(each)) :][:400] for each in chance.choices(curves.SEEDS, k=5))
         curves.check(b"".join(cuts))
+
+
+@pytest.mark.parametrize("first", [0, 100])
+def test_printed_settings_are_no_step(first):
+    lines = (f"step {step} loss 2 lr 0.1" for step in (first, first + 1))
+    found = drawn("Namespace(lr=0.5, step=30, gamma=0.1, loss_scale=128)", *lines)
+    assert found == {"loss": {first: 2, first + 1: 2}, "lr": {first: 0.1, first + 1: 0.1}}
+
+
+@pytest.mark.parametrize("stride", [1, 10])
+@pytest.mark.parametrize("heading", ["epoch {} ", ""])
+def test_an_announced_evaluation_may_print_as_the_training_does(heading, stride):
+    lines = []
+    for epoch in range(3):
+        start = heading.format(epoch)
+        lines += [f"{start}step {(3 * epoch + n) * stride} loss 1" for n in range(3)]
+        lines += ["Running validation", *(f"{start}step {n * stride} loss 9" for n in range(7))]
+    assert drawn(*lines) == {"loss": dict.fromkeys(range(0, 9 * stride, stride), 1)}
+
+
+def test_a_word_before_the_step_makes_no_curve_of_it():
+    assert drawn("Training step: 2, loss: 1", "Validation step=2 loss=9").keys() == {"loss", "eval/loss"}

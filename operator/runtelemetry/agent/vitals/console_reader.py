@@ -32,6 +32,9 @@ _NOT_TRAINING = re.compile(
 _MENTION = re.compile(r"(?i)\b(at|after|from|since|until|by|of|on|in|to|for|was|every) $")
 _PAUSE = re.compile(r"evaluat|validat|\beval\b|\bsav(?:e|ed|ing)\b|checkpoint|compil")
 _PAUSE_IS_OVER = re.compile(r"saved|finished|complete|\bdone\b|\btook\b|compiled")
+_EVALUATION_BEGINS = re.compile(
+    r"\b(?:running|start\w*|begin\w*) (?:\w+ )?(?:eval|validat)|\b(?:evaluat|validat)(?:ing|ion\W*$)"
+)
 _LOGGER = re.compile(r"\S*(?:\.py|/)\S*")
 
 
@@ -149,6 +152,7 @@ class ConsoleReader(msgspec.Struct):
                 return
         if _PAUSE.search(lower, 0, 300):
             news.pause = "ended" if _PAUSE_IS_OVER.search(lower) else "began"
+            self.series.expects_evaluation |= bool(_EVALUATION_BEGINS.search(lower, 0, 300))
 
     def _series_of(self, row: Format, label: str) -> str | None:
         """A sentence about a step is of none, unless that is how this trainer prints its loss."""

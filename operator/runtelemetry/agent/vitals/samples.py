@@ -24,7 +24,8 @@ _FIELD = re.compile(
 _PHRASE = re.compile(rf"\s*(?P<name>[A-Za-z_][^:=]{{0,99}}?)(?: ?[=:] *| ){_VALUE}[%)\s]*")
 _QUOTED = re.compile(rf"'(?P<name>[^']{{1,100}})': {_VALUE}")
 _COUNTER = re.compile(
-    r"(?i)(?:global[_ ]?|micro_)?steps?|iter(?:ation)?|epoch|(?:local_)?rank|pid|v_num|.*\.(?:py|cc|cpp)"
+    r"(?i)(?:\w+ )?(?:(?:global[_ ]?|micro_)?steps?|iter(?:ation)?|epoch)"
+    r"|(?:local_)?rank|pid|v_num|.*\.(?:py|cc|cpp)"
 )
 
 

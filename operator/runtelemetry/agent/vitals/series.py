@@ -24,6 +24,8 @@ class Counter(msgspec.Struct, array_like=True):
     restarts: bool = False
     unheard: int = 0
     held: Sample | None = None
+    stride: int = 1
+    evaluating: tuple[int, int] | None = None  # The latest number and stride of an evaluation's own count.
 
     def is_from(self, rank: str) -> bool:
         """Local ranks print the same steps with other values, and a curve must be of one rank."""
@@ -31,6 +33,19 @@ class Counter(msgspec.Struct, array_like=True):
         if self.unheard > _SILENT_LINES:
             self.rank, self.unheard = rank, 0
         return not self.unheard
+
+    def is_evaluating(self, number: int, epoch: int | None, is_announced: bool) -> bool:
+        """An evaluation may print its batches as the training does. It lasts while it keeps its stride."""
+        before, self.evaluating = self.evaluating, None
+        if epoch != self.epoch:
+            return False
+        if is_announced and number <= min(self.stride, self.number):
+            self.evaluating = number, 0
+        elif before:
+            stride = number - before[0]
+            if number <= self.number or (stride > 0 and before[1] in (0, stride)):
+                self.evaluating = number, max(stride, 0)
+        return self.evaluating is not None
 
     def step(self, number: int, total: int | None, epoch: int | None) -> int | None:
         if epoch is not None and self.epoch is not None and epoch != self.epoch:
@@ -42,6 +57,7 @@ class Counter(msgspec.Struct, array_like=True):
                 self.before = (self.before or 0) + (total or 0) * (epoch - self.epoch) if known else None
             elif not self.restarts:
                 self.before = 0
+        self.stride = max(number - self.number, 1) if number != self.number else self.stride
         self.number, self.epoch = number, epoch
         return None if self.before is None else self.before + number
 
@@ -55,6 +71,7 @@ class Series(msgspec.Struct):
     has_shown_loss: bool = False  # A progress bar may have, too.
     leader: str = ""  # The series that has last shown a training loss.
     unit: str = ""  # What the leader counts: "step" or "iter".
+    expects_evaluation: bool = False  # A line has announced one since the last step line.
 
     def training(
         self,
@@ -67,6 +84,7 @@ class Series(msgspec.Struct):
     ) -> None:
         """`counts` are the line's number, the total and the epoch."""
         number, total, epoch = counts
+        is_announced, self.expects_evaluation = self.expects_evaluation, False
         if has_loss(values):
             self._lead(name, unit, number)
         elif (
@@ -79,7 +97,7 @@ class Series(msgspec.Struct):
                 return
             # A run that resumes in a later epoch does not show yet which kind of number it prints.
             counter = self.counters[name] = Counter(rank, number, epoch, None if (epoch or 0) > 1 else 0)
-            if name.startswith("plain") and not any("loss" in tag.lower() for tag in values):
+            if name.startswith("plain") and not has_loss(values):
                 counter.held = Sample(counter.before if counter.before is None else number, values)
                 return  # It may be a setting or a message, unless a later step follows.
         elif counter.held and number <= counter.number:
@@ -87,6 +105,9 @@ class Series(msgspec.Struct):
         elif not counter.is_from(rank):
             if any(value != value for value in values.values()):  # One rank's NaN is the run's.
                 news.samples.append(Sample(None, values))
+            return
+        elif counter.is_evaluating(number, epoch, is_announced):
+            news.busy = True
             return
         elif (number, epoch) == (counter.number, counter.epoch):
             step = counter.step(*counts)
@@ -110,7 +131,7 @@ class Series(msgspec.Struct):
         """What was counted before the first loss, such as a download's attempts, was not the training."""
         if not self.has_shown_loss:
             self.furthest = -1
-            if (counter := self.counters.get(name)) and number <= counter.number:
+            if (counter := self.counters.get(name)) and (counter.held or number <= counter.number):
                 del self.counters[name]
         self.has_shown_loss, self.leader, self.unit = True, name, unit
 
