@@ -42,7 +42,9 @@ def test_curves_reach_the_bucket_once_across_kills_and_up_to_the_last_line(new_p
     pod.flush()
     relay.record(0, lines(range(10, 15)))
     record = pod.finish()
-    assert stored_steps(tmp_path) == list(range(15)) and all_whole(record) and not record.notes
+    assert stored_steps(tmp_path) == list(range(15)) and all_whole(record) and not record.wrote_nothing
+    (note,) = record.notes  # The trainer might be writing its events to a folder that is not watched.
+    assert "only curves are from its console" in note
     assert (record.vitals.step, record.vitals.metrics, record.vitals.health) == (14, {"loss": 2.5}, None)
 
 
@@ -130,5 +132,5 @@ def test_the_last_flush_reads_only_the_end_of_a_flood_and_says_so(new_pod, tmp_p
     monkeypatch.setattr(curves, "LAST_FLUSH_BYTES", 100)
     pod, relay = new_pod()
     relay.record(0, lines(range(1000)))
-    assert "have a gap" in pod.finish().notes[0]
+    assert "have a gap" in pod.finish().notes[-1]
     assert stored_steps(tmp_path) == list(range(995, 1000))

@@ -32,9 +32,9 @@ def has_curves(settings: Settings) -> bool:
 class Scan:
     def __init__(self, settings: Settings, clock: Clock, progressed: Callable[[], None]) -> None:
         self.left_out = SinkRecord()  # What lies in the watched paths now, and reaches no sink.
-        self.found_anything = False
+        self.found_anything = self.found_curves = False  # In the watched paths, and of the agent's making.
         self.open_files = OpenFiles()
-        self._clock = clock
+        self._clock, self._curves_root = clock, curves_root(settings)
         self._scanned_at: float | None = None
         # What the agent itself writes must not come back in, should it lie below a watched path.
         others = [*settings.paths, settings.state_dir, settings.console_dir]
@@ -62,7 +62,10 @@ class Scan:
         for tree in self._trees:
             tree.exclusions.last_scan = last
             tree.update(sweep, changes)
-            self.found_anything |= bool(tree.files or tree.left_out)
+            if tree.root.path == self._curves_root:
+                self.found_curves |= bool(tree.files)
+            else:
+                self.found_anything |= bool(tree.files or tree.left_out)
         if changes.left_out:
             entries = [entry for tree in self._trees for entry in tree.left_out.values()]
             self.left_out = SinkRecord(

@@ -69,9 +69,12 @@ class Reporting:
         sent = any(sink.sent_items or sink.sent_bytes for sink in of_files)
         expected = self._reporter and not (settings.vertex and settings.vertex.source)
         overdue = final or now - self._started_at > SILENCE_SECONDS
-        wrote_nothing = bool(expected and overdue and not (self._scan.found_anything or sent))
+        is_empty = bool(expected and overdue and not self._scan.found_anything)
+        wrote_nothing = is_empty and not (sent or self._scan.found_curves)
         # In most runs only one rank logs, so a hint from each of the others would be noise.
         hints = [_hint(settings)] if wrote_nothing and settings.identity.leads_run else []
+        if is_empty and self._scan.found_curves and settings.identity.leads_run:
+            hints.append(_console_only_hint(settings))
         hints += filter(None, [secret.absence(), *self._vitals.notes()])
         restarts = os.environ.get(names.RESTARTS_VARIABLE, "")
         history = self._lives.history()
@@ -147,4 +150,12 @@ def _hint(settings: Settings) -> str:
         f"{NOTHING_WRITTEN} {', '.join(settings.paths)}. Point the trainer's log folder at "
         "$RUNTELEMETRY_DIR, or add it to spec.paths. Hugging Face needs report_to=tensorboard; for a trainer "
         "that writes straight to a bucket, set vertex.source."
+    )
+
+
+def _console_only_hint(settings: Settings) -> str:
+    """That is no fault, unless the trainer writes its files to some other folder."""
+    return (
+        f"Rank {settings.identity.rank} has no file in {', '.join(settings.paths)}, so its only curves are "
+        "from its console. If it writes event files, point it at $RUNTELEMETRY_DIR, or set spec.paths."
     )
