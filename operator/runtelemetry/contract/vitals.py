@@ -1,5 +1,6 @@
 """How one pod's training is doing, and what its console says of a failure."""
 
+from bisect import bisect_left
 from typing import Literal
 
 from runtelemetry.contract.wire import Wire
@@ -37,3 +38,12 @@ class Evidence(Wire, frozen=True):
 
 def as_number(value: float) -> Number:
     return {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}.get(str(value), value)
+
+
+def evenly_spaced(curve: list[tuple[int, float]], count: int) -> list[tuple[int, float]]:
+    """At most `count` points of a curve whose steps never fall."""
+    if len(curve) <= count:
+        return curve
+    steps = [step for step, _ in curve]
+    first, span = steps[0], steps[-1] - steps[0]
+    return [curve[bisect_left(steps, first + span * each // (count - 1))] for each in range(count)]

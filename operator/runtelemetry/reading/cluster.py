@@ -27,6 +27,7 @@ from runtelemetry.stores import layout
 
 _TIMEOUT_SECONDS = 30.0
 _MOST_REMARKS = 3
+_MOST_PODS = 100
 _REMEDIES = {401: "log in again", 404: "install the runtelemetry chart, or check --context"}
 _ACCOUNT_NAMESPACE = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 
@@ -57,7 +58,8 @@ class Cluster:
         configuration = client.Configuration()
         usual = _configure(configuration, kubeconfig or os.environ.get("KUBECONFIG"), context)
         configuration.retries = 0
-        self._api = client.CustomObjectsApi(client.ApiClient(configuration))
+        connection = client.ApiClient(configuration)
+        self._api, self._core = client.CustomObjectsApi(connection), client.CoreV1Api(connection)
         self.namespace = "" if all_namespaces else namespace or usual
         self.scope = f"namespace {self.namespace}" if self.namespace else "any namespace"
 
@@ -92,7 +94,29 @@ class Cluster:
             if violation.refused and violation.workload.startswith(prefix)
         )
         told = [f"these pods have no agent, and so no run: {', '.join(sorted(missed))}"] * bool(missed)
-        return [*told, *islice(refused, _MOST_REMARKS)]
+        return [*told, *islice(refused, _MOST_REMARKS), *self.mislabelled()]
+
+    def mislabelled(self) -> list[str]:
+        """No status can tell of pods whose label names a RunTelemetry that does not exist."""
+        if not self.namespace:
+            return []
+        known = ",".join(["", *(body["metadata"]["name"] for body in self._resources)])
+        selector = f"{names.NAME_LABEL},{names.NAME_LABEL} notin ({known})"
+        try:
+            found: Any = self._core.list_namespaced_pod(
+                self.namespace, label_selector=selector, limit=_MOST_PODS, _request_timeout=_TIMEOUT_SECONDS
+            )
+        except (client.ApiException, urllib3.exceptions.HTTPError):  # A reader needs no right to pods.
+            return []
+        pods = {
+            pod.metadata.labels[names.NAME_LABEL]: pod.metadata.name
+            for pod in found.items
+            if all(each.name != names.AGENT_CONTAINER for each in pod.spec.init_containers or ())
+        }
+        return [
+            f"pod {pod} has no agent, since its label names the RunTelemetry {name}, which does not exist"
+            for name, pod in islice(pods.items(), _MOST_REMARKS)
+        ]
 
     def shelves(self, resource: str = "") -> list[Shelf]:
         """Where the namespace's RunTelemetries, or the named one, and the policies send runs."""

@@ -122,7 +122,10 @@ class Lookup:
         return self._kept_runs
 
     def _kept_as(self, text: str) -> list[Summary]:
-        return [run for name, run in self._kept().items() if _means(text, run, name)]
+        """A workload's own name counts only if no run has it, since its run may have been given another."""
+        kept = self._kept()
+        found = [run for name, run in kept.items() if _means(text, run, name)]
+        return found or [run for run in kept.values() if run.workload and run.workload.name == text]
 
     def _local(self, text: str, by_resource: bool = False) -> list[Summary]:
         where = self._where

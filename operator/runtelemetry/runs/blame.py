@@ -10,6 +10,7 @@ from runtelemetry.runs.lives import Life, rank_order
 
 _TERMINATED = 128 + signal.SIGTERM
 _SIGNALS = {128 + each: each.name for each in signal.Signals}
+_CRASHES = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT", "SIGTRAP", "SIGSYS")
 _LONGEST_LINE = 400
 _MOST_CONTEXT_LINES = 25
 
@@ -52,7 +53,7 @@ def _own_evidence(life: Life) -> Evidence:
         return evidence
     context = evidence.context if evidence else ()
     if name := _SIGNALS.get(code):
-        kind = "Killed" if name in ("SIGKILL", "SIGTERM") else "Crash"
+        kind = "Killed" if name in ("SIGKILL", "SIGTERM") else "Crash" if name in _CRASHES else "Signal"
         return Evidence(kind, f"The trainer was ended by {name}", context=context)
     return Evidence("Exit", evidence.line if evidence else f"The trainer exited with {code}", context=context)
 

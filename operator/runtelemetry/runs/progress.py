@@ -6,7 +6,14 @@ from itertools import islice
 from typing import Any
 
 from runtelemetry.api.status import Condition, OddRank
-from runtelemetry.contract.vitals import MOST_CURVE_POINTS, MOST_METRICS, HealthState, Number, Vitals
+from runtelemetry.contract.vitals import (
+    MOST_CURVE_POINTS,
+    MOST_METRICS,
+    HealthState,
+    Number,
+    Vitals,
+    evenly_spaced,
+)
 from runtelemetry.runs.lives import Life, rank_order
 
 ILLNESSES: tuple[HealthState, ...] = ("NonFinite", "Stalled", "Slowed")
@@ -26,7 +33,7 @@ def vital_signs(
     if not stepping:
         return {}
     # Many ranks may print a step, and only one the loss.
-    _, main = min(stepping, key=lambda each: (not each[1].loss_tag, rank_order(each[0].rank)))
+    speaker, main = min(stepping, key=lambda each: (not each[1].loss_tag, rank_order(each[0].rank)))
     step = max(vitals.step or 0 for _, vitals in stepping)
     firsts = [first_step, *(vitals.first_step for _, vitals in _stepping(lives))]
     first = min((each for each in firsts if each is not None), default=step)
@@ -40,7 +47,7 @@ def vital_signs(
         "seconds_left": _whole(main.seconds_left) if is_open else None,
         "metrics": {tag[:_LONGEST_TEXT]: _number(value) for tag, value in metrics},
         "loss_tag": main.loss_tag[:_LONGEST_TEXT],
-        "loss_curve": [value for value in main.curve[-MOST_CURVE_POINTS:] if math.isfinite(value)],
+        "loss_curve": _joined_curve([each for life, each in _stepping(lives) if life.rank == speaker.rank]),
         "goodput": round(min(useful / elapsed, 1), 2) if useful > 0 and elapsed > 0 else None,
     }
 
@@ -90,6 +97,18 @@ def _stepping(lives: Sequence[Life]) -> Reporting:
     return [(life, life.vitals) for life in lives if life.vitals and life.vitals.step is not None]
 
 
+def _joined_curve(parts: list[Vitals]) -> list[float]:
+    """One rank's loss over all its pods. Each replaces the earlier ones from its first step on."""
+    points: list[tuple[int, float]] = []
+    for part in (each for each in parts if each.loss_tag == parts[-1].loss_tag):
+        values = [value for value in part.curve[-MOST_CURVE_POINTS:] if math.isfinite(value)]
+        first = _whole(part.first_step) or 0
+        gap = max((_whole(part.step) or 0) - first, 0) / max(len(values) - 1, 1)
+        points = [each for each in points if each[0] < first or not values]
+        points += ((first + round(gap * index), value) for index, value in enumerate(values))
+    return [value for _, value in evenly_spaced(points, MOST_CURVE_POINTS)]
+
+
 def _suffering(illness: HealthState, judged: Reporting) -> Reporting:
     """A rank that reports only now and then may pause, or seem slow, while the run goes on."""
     found = [each for each in judged if each[1].health == illness]
@@ -110,11 +129,14 @@ def _describe(life: Life) -> tuple[str, str]:
     """The kind of state that a rank is in, and its words. A rank that says nothing has none."""
     if life.stop:
         return "Stopped", f"was {life.stop.cause}"
+    vitals = life.vitals
+    loss = vitals.metrics.get(vitals.loss_tag) if vitals else None
+    if life.has_succeeded and isinstance(loss, str):
+        return "NonFinite", f"ended with a loss of {_number(loss)}"
     if life.exit:
         return f"Exit {life.exit.code}", f"exited with {life.exit.code}"
     if not life.has_begun:
         return "Pending", "has not started"
-    vitals = life.vitals
     if life.ended_at is None and vitals and vitals.health in ILLNESSES:
         return vitals.health, f"{vitals.health}: {vitals.health_message}"
     return "Healthy" if life.ended_at is None else "", ""

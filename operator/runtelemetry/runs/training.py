@@ -121,7 +121,13 @@ def _state(last: list[Life], failure: Failure | None, ending: Ending | None) -> 
         done = (life.ended_at or 0 for life in last if life.has_succeeded and life.identity.speaks_for_run)
         if not ending and not first.kind and any(-1 < first.at - at < _CLEANING_UP_SECONDS for at in done):
             return "Succeeded", ""
-        who = "Its pods were" if len(stopped) > 1 else "A pod was"
+        who = (
+            "It was"
+            if last[0].identity.kind == "Process"
+            else "Its pods were"
+            if stopped[1:]
+            else "A pod was"
+        )
         return ending if ending and not first.kind else ("Stopped", f"{who} {first.cause}.")
     # Without a relay or a controller, a rank may leave no exit code. One that did speaks for the rest.
     return ("Succeeded", "") if any(life.has_succeeded for life in last) else ("Ended", "")

@@ -219,16 +219,20 @@ def test_logs_of_a_silent_trainer_blames_no_setting(command, tmp_path):
     assert "nothing was archived for rank 0 of run quiet;" in errors and "spec.storage" not in errors
 
 
-def test_a_run_that_was_killed_outright_is_not_listed_as_running(launch, tmp_path):
+def test_a_run_that_was_killed_outright_is_not_listed_as_running(launch, command, tmp_path):
     def listed():
         words = [sys.executable, "-m", "runtelemetry", "runs", f"{tmp_path}/bucket", "-o", "json"]
         environment = os.environ | {"XDG_STATE_HOME": f"{tmp_path}/state"}
         runs = json.loads(subprocess.run(words, capture_output=True, env=environment, check=True).stdout)
-        return [(run["state"], run["delivery"]) for run in runs]
+        return [(run["delivery"], [each["state"] for each in run["history"]]) for run in runs]
 
-    with launch("run", "--", "sleep", 600, start_new_session=True) as process:
+    words, spec = ("run", "--name", "mine", "--"), {"console": {}}
+    with launch(*words, "sh", "-c", "echo up; sleep 600", spec=spec, start_new_session=True) as process:
         try:
-            wait_for(lambda: listed() == [("Running", "Running")], ignoring=subprocess.CalledProcessError)
+            process.stdout.readline()
+            wait_for(lambda: listed() == [("Running", ["Running"])], ignoring=subprocess.CalledProcessError)
         finally:
             os.killpg(process.pid, signal.SIGKILL)
-    assert listed() == [("Ended", "Incomplete")]
+    assert listed() == [("Incomplete", ["Ended"])]
+    command(*words, "true", spec=spec)
+    assert listed() == [("Complete", ["Failed", "Succeeded"])]

@@ -134,3 +134,12 @@ def test_open_serves_the_curves_of_every_rank(failed_run, tmp_path):
     command = [*COMMAND, "open", "llama", "--port", port, *failed_run.flags, "--", "--reload_interval=1"]
     with background(command, tmp_path / "log", lambda: steps(0), env=environment):
         wait_for(lambda: steps(0) == steps(1) == [0, 1, 2, 3, 4], ignoring=OSError)
+
+
+def test_a_label_that_names_no_resource_is_pointed_out(controller, cluster, namespace):
+    resource = pods.resource(namespace, "mine")
+    fine, typo = (pods.job_pod(namespace, job, label=job) for job in ("mine", "mien"))
+    cluster.apply(resource, pods.admitted(fine, resource), pods.admitted(typo, resource))
+    for words in (["status"], ["status", "mien"]):
+        output = cli(*words, "--kubeconfig", cluster.kubeconfig, "-n", namespace).output
+        assert "pod mien-0-a has no agent" in output and "pod mine-0-a" not in output

@@ -110,6 +110,7 @@ def test_deleting_a_finished_job_changes_nothing(world):
         ({"code": 137, "reason": "OOMKilled", "relay": False}, "HostMemory"),
         ({"code": 137}, "Killed"),
         ({"code": 139}, "Crash"),
+        ({"code": 129}, "Signal"),
         ({"code": 3, "evidence": Evidence("Launcher", "ChildFailedError", is_effect=True)}, "Exit"),
     ],
 )
@@ -264,3 +265,26 @@ def test_runs_that_failed_or_lost_data_are_removed_last():
     kept |= {("a", "live", ""): Kept("", None, False), ("b", "old", ""): Kept("", 1.0, True)}
     gone = expired(kept, Retention(seconds=500, per_namespace=3), now=1100)
     assert sorted(name for _, name, _ in gone) == ["2", "3", "old"]
+
+
+def finish(world, pod, code, **vitals):
+    world.now += 1
+    ending = TrainerExit(code, world.now + 0.5)
+    record = replace(pods.record(world.now, final=True, trainer_exit=ending), vitals=Vitals(**vitals))
+    world.update(pod, pods.ended(record, code, world.now))
+
+
+def test_a_rank_that_ended_at_nan_is_named_though_the_run_succeeded(world):
+    for pod, loss in zip(ranks(world, 3), (0.1, "NaN", 0.1), strict=True):
+        finish(world, pod, 0, step=9, metrics={"loss": loss}, loss_tag="loss")
+    run = world.summary()
+    assert run.state == "Succeeded"
+    assert [(each.rank, each.message) for each in run.odd_ranks] == [("1", "ended with a loss of NaN")]
+
+
+def test_the_small_curve_goes_on_through_a_retry(world):
+    (first,) = ranks(world, 1)
+    finish(world, first, 1, first_step=0, step=5, curve=(9, 8, 7, 6, 5, 4), loss_tag="loss")
+    world.now += 5
+    finish(world, world.create(suffix="b"), 0, first_step=3, step=4, curve=(2, 1), loss_tag="loss")
+    assert world.summary().loss_curve == [9, 8, 7, 2, 1]

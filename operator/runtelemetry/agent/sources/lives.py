@@ -112,6 +112,12 @@ class Lives:
             else:
                 self._keep(replace(history, latest=self._ended(latest, end)))
 
+    def assume_killed(self, now: float) -> None:
+        """Outside a cluster nobody reports a relay that was killed with its trainer."""
+        with self._lock:
+            if (latest := self.history().latest).end is None and latest.console_start is not None:
+                self.hear(TrainerExit(128 + signal.SIGKILL, now), now)
+
     def assume_stopped(self, now: float) -> None:
         """The kubelet reports no exit of a pod that it is stopping until we have ended too."""
         with self._lock:

@@ -2,13 +2,12 @@
 
 import math
 import re
-from bisect import bisect_left
 from functools import lru_cache
 
 import msgspec
 
 from runtelemetry.agent.vitals.samples import Sample, Values
-from runtelemetry.contract.vitals import MOST_CURVE_POINTS
+from runtelemetry.contract.vitals import MOST_CURVE_POINTS, evenly_spaced
 from runtelemetry.runs.tags import loss_rank
 
 STANDING_SECONDS = 10
@@ -62,7 +61,7 @@ class Track(msgspec.Struct):
         self.bad_losses = self.missing_losses = self.bad_norms = 0
 
     def even_curve(self) -> tuple[float, ...]:
-        return tuple(float(f"{value:.4g}") for _, value in self._spaced(MOST_CURVE_POINTS))
+        return tuple(float(f"{value:.4g}") for _, value in evenly_spaced(self.curve, MOST_CURVE_POINTS))
 
     def _check(self, sample: Sample, loss: float | None, norm: float | None, now: float) -> None:
         overflowed = norm is not None and not math.isfinite(norm)
@@ -92,11 +91,4 @@ class Track(msgspec.Struct):
             self.curve.pop()
         self.curve.append((step, loss))
         if len(self.curve) > 2 * _KEPT_POINTS:
-            self.curve = list(dict.fromkeys(self._spaced(_KEPT_POINTS)))
-
-    def _spaced(self, count: int) -> list[tuple[int, float]]:
-        if len(self.curve) <= count:
-            return self.curve
-        steps = [step for step, _ in self.curve]
-        first, span = steps[0], steps[-1] - steps[0]
-        return [self.curve[bisect_left(steps, first + span * each // (count - 1))] for each in range(count)]
+            self.curve = list(dict.fromkeys(evenly_spaced(self.curve, _KEPT_POINTS)))

@@ -82,6 +82,7 @@ def run(settings: Settings, command: list[str], resource_file: Path, is_named: b
         settings = _with_folder(settings)
         session = _Session(settings, is_named)
         command = _under_relay(session.settings, command)
+        session.agent.lives.assume_killed(time.time())
         session.agent.lives.expect(time.time())
         session.agent.start()
     except Exception as error:

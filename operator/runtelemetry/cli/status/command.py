@@ -1,5 +1,6 @@
 """`runtelemetry status`."""
 
+import sys
 import time
 from contextlib import suppress
 from typing import Annotated
@@ -11,6 +12,7 @@ from runtelemetry.cli.cluster_options import Output
 from runtelemetry.errors import LookupFailedError, ServiceError
 
 _WATCH_SECONDS = 2
+_UNWRAPPED = 10_000
 
 
 def status(
@@ -32,7 +34,8 @@ def status(
     from runtelemetry.reading.lookup import Where
 
     where = Where(namespace, all_namespaces, context, kubeconfig, endpoint)
-    console = Console(highlight=False)
+    # In a pipe no line is wrapped, so that a command in it can be copied or searched for.
+    console = Console(highlight=False, width=None if sys.stdout.isatty() else _UNWRAPPED)
     shown = None
     with options.exiting_on_failure(), suppress(KeyboardInterrupt):
         while True:

@@ -21,6 +21,7 @@ class Page(NamedTuple):
     reports: list["Report"]
     runs: dict[RunKey, Summary]  # With no report, these are what was asked for.
     scope: str = ""
+    remarks: tuple[str, ...] = ()
 
 
 class Tail(NamedTuple):
@@ -43,9 +44,8 @@ def read(name: str | None, where: Where) -> Page:
         return _of_runs(lookup, name)  # With no cluster, it may still mean runs on this machine.
     if name is None:
         policies = lookup.cluster.policies()
-        return _of_reports(
-            lookup, resources + [each for each in policies if each.status.runs or where.all_namespaces]
-        )
+        reports = resources + [each for each in policies if each.status.runs or where.all_namespaces]
+        return _of_reports(lookup, reports)._replace(remarks=tuple(lookup.cluster.mislabelled()))
     if named := [each for each in resources if each.name == name]:
         return _of_reports(lookup, named)
     named = [each for each in lookup.cluster.policies() if each.name == name]

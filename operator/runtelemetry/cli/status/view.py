@@ -66,11 +66,8 @@ def as_text(page: Page, tails: Tails) -> RenderableType:
             _heading(run, with_namespace=False),
             *(_indented(part, 1) for part in _run(run, tails, in_full=True)),
         ]
-    return (
-        Group(*parts[1:])
-        if parts
-        else plain(f"No RunTelemetry in {page.scope}. Try -n, -A or `runtelemetry runs`.")
-    )
+    parts = parts[1:] or [plain(f"No RunTelemetry in {page.scope}. Try -n, -A or `runtelemetry runs`.")]
+    return Group(*parts, *(labelled("Note", remark, "yellow") for remark in page.remarks))
 
 
 def _indented(part: RenderableType, depth: int) -> Padding:

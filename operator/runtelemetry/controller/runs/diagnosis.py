@@ -137,6 +137,8 @@ def _pod_problems(pods: PodCounts, known: Sequence[Pod]) -> Iterator[str]:
     if pods.vanished:
         cause = _latest_restarts([pod for pod in known if pod.ended_at and not pod.has_final_record])
         guess = f"Look for an eviction, a lost node, or restarts of the {names.AGENT_CONTAINER} container."
+        if any(pod.settings and pod.settings.identity.kind == "Process" for pod in known):
+            guess = "If its folder is still there, `runtelemetry sync` with the same --name sends the rest."
         yield (
             f"{plural(pods.vanished, 'pod')} ended with no final record, so the last data may be missing. "
             + (cause or guess)
