@@ -1,7 +1,7 @@
 """Pauses injection in a namespace where our image cannot start, so that it strands no further job.
 
-A pause ends when the pod that caused it starts after all. If that pod is gone or has failed, nothing can
-show that the image works again, so the pause runs out and the next pod tries.
+A pause ends when the pod that caused it starts after all, or a later pod does, as with another image. If
+nothing shows that the image works again, the pause runs out and the next pod tries.
 """
 
 import asyncio
@@ -25,10 +25,17 @@ _LOOK_SECONDS = 0.5
 
 def revised(pauses: Mapping[str, Pause], pods: Mapping[str, Pod], now: float) -> dict[str, Pause]:
     """The pauses that should be in force, by namespace."""
+    recovered = {
+        pod.namespace
+        for pod in (pods.values() if pauses else ())
+        if pod.record and pod.namespace in pauses
+        if pod.created_at > pauses[pod.namespace].until - PAUSE_SECONDS
+    }
     found = {
         namespace: pause
         for namespace, pause in pauses.items()
-        if pause.until > now and (pause.pod_uid not in pods or pods[pause.pod_uid].start_failure)
+        if pause.until > now and namespace not in recovered
+        if (pause.pod_uid not in pods or pods[pause.pod_uid].start_failure)
     }
     failing = (pod for pod in pods.values() if pod.start_failure)
     for pod in sorted(failing, key=lambda pod: (pod.created_at, pod.uid)):  # The newest has today's image.

@@ -111,3 +111,14 @@ def test_a_restart_of_our_whole_container_is_named(world):
     status["initContainerStatuses"][0]["restartCount"] = 1
     world.create(status)
     assert "runtelemetry-agent of train-0-a was killed" in world.run().notes[0]
+
+
+def test_a_pause_ends_once_a_later_pod_has_a_working_agent(world):
+    earlier = world.create(rank=1)
+    world.delete(world.create(exited(128, "StartError", world.now)))
+    assert paused(world)
+    world.check_in(earlier)
+    world.wait(61)
+    assert paused(world)
+    world.check_in(world.create(job="later"))
+    assert not paused(world)
