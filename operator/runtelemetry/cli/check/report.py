@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from typing import Literal, NamedTuple
 
-from runtelemetry.agent.pipeline.redaction import printable, redact
+from runtelemetry.agent.pipeline.redaction import MAX_ERROR_LENGTH, redact
 from runtelemetry.cli.check import google, mlflow, storage
 from runtelemetry.cli.check.step import Step, Steps
 from runtelemetry.contract.settings import Settings
@@ -43,7 +43,7 @@ def _take(destination: str, step: Step) -> Result:
     try:
         return Result(destination, step.name, "ok", step.attempt() or "")
     except ServiceError as error:
-        said = printable(redact(str(error))).rstrip(".")
+        said = redact(str(error))[:MAX_ERROR_LENGTH].rstrip(".")
         remedy = step.remedy if isinstance(error, DeniedError) else ""
         remark = " ".join(filter(None, (f"{said}.", remedy, step.without and f"Until then, {step.without}.")))
         return Result(destination, step.name, "limited" if step.without else "FAILED", remark)

@@ -123,6 +123,10 @@ class Log:
         pods = files.pods(self._rank or "")
         if containers := sorted({name for pod in pods for name in pod.consoles}):
             return f"that container's console was not archived; give --container one of {some(containers)}"
+        if any(
+            each.name == "console" and (each.dropped or each.state == "failing") for each in self._run.sinks
+        ):
+            return f"the console of run {title} has not reached {self._run.location}. {self._run.message}"
         if any(pod.record and "console" in pod.record.sinks for pod in pods):
             yet = "" if has_ended(self._run) else " yet"
             return (
