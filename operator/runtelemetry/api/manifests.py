@@ -71,9 +71,7 @@ def read(sources: Iterable[Path]) -> list[Manifest]:
     manifests: list[Manifest] = []
     for source in sources:
         files = (
-            sorted(each for each in source.iterdir() if each.suffix in _ENDINGS)
-            if source.is_dir()
-            else [source]
+            sorted(each for each in source.iterdir() if _is_manifest(each)) if source.is_dir() else [source]
         )
         found = [manifest for file in files for manifest in _read_file(file)]
         # A failed export leaves an empty file, and taking that for "no policy" would pass a team's CI.
@@ -81,6 +79,18 @@ def read(sources: Iterable[Path]) -> list[Manifest]:
             raise ManifestError(f"{source} holds no manifest; check the command that wrote it")
         manifests += found
     return manifests
+
+
+def unread_folders(sources: list[Path]) -> list[Path]:
+    """The folders within these folders that hold manifests."""
+    below = (each for source in sources for each in sorted(source.glob("*/")) if each not in sources)
+    return [
+        each for each in below if not each.name.startswith(".") and any(map(_is_manifest, each.rglob("*")))
+    ]
+
+
+def _is_manifest(path: Path) -> bool:
+    return path.suffix in _ENDINGS
 
 
 def _read_file(source: Path) -> list[Manifest]:

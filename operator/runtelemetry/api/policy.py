@@ -104,4 +104,7 @@ class ClusterTelemetryPolicy(Resource):
         )
         if created_at >= max((self.metadata.spec_changed_at, *selected_at)):
             return self
-        return self.model_copy(update={"spec": self.spec.model_copy(update={"mode": "Warn"})})
+        return self.in_mode("Warn")
+
+    def in_mode(self, mode: Literal["Enforce", "Warn"]) -> Self:
+        return self.model_copy(update={"spec": self.spec.model_copy(update={"mode": mode})})

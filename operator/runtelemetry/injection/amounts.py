@@ -32,15 +32,37 @@ class Constraints:
         in_quota = any(f"limits.{resource}" in quota["spec"].get("hard", ()) for quota in self.quotas)
         return in_quota or self.is_bounded("Pod", resource)
 
-    def quota_room(self, side: str, resource: str) -> Iterator[tuple[str, Decimal, Decimal]]:
-        """The name, the size and the unused part of each quota that counts every pod."""
+    def quota_room(self, pod: Json, side: str, resource: str) -> Iterator[tuple[str, Decimal, Decimal]]:
+        """The name, the size and the unused part of each quota that counts the pod."""
         keys = (f"{side}.{resource}", *[resource] * (side == "requests"))
         for quota in self.quotas:
-            if not (quota["spec"].get("scopes") or quota["spec"].get("scopeSelector")):
-                hard, used = quota["spec"].get("hard", {}), quota.get("status", {}).get("used", {})
-                for key in filter(hard.__contains__, keys):
-                    size = quantity(hard[key])
+            spec, used = quota["spec"], quota.get("status", {}).get("used", {})
+            scopes = [{"scopeName": name, "operator": "Exists"} for name in spec.get("scopes") or ()]
+            scopes += (spec.get("scopeSelector") or {}).get("matchExpressions") or ()
+            if all(_is_in_scope(pod, scope) for scope in scopes):
+                for key in filter(spec.get("hard", {}).__contains__, keys):
+                    size = quantity(spec["hard"][key])
                     yield quota["metadata"]["name"], size, size - quantity(used.get(key, 0))
+
+
+def _is_in_scope(pod: Json, scope: Json) -> bool:
+    """A scope that we do not know is taken to count the pod, which can cost it only its agent."""
+    spec, name = pod["spec"], scope["scopeName"]
+    if name == "PriorityClass":
+        priority, operator = spec.get("priorityClassName"), scope["operator"]
+        is_among = priority in scope.get("values", ()) if operator in ("In", "NotIn") else bool(priority)
+        return is_among == (operator in ("In", "Exists"))
+    if name == "CrossNamespacePodAffinity":
+        return _looks_at_other_namespaces(spec.get("affinity"))
+    holds = {"Terminating": "activeDeadlineSeconds" in spec, "BestEffort": qos_class(pod) == "BestEffort"}
+    return not holds.get(name[3:]) if name.startswith("Not") else holds.get(name, True)
+
+
+def _looks_at_other_namespaces(affinity: object) -> bool:
+    if isinstance(affinity, dict):
+        is_such_a_term = affinity.get("namespaces") or "namespaceSelector" in affinity
+        return bool(is_such_a_term) or any(map(_looks_at_other_namespaces, affinity.values()))
+    return isinstance(affinity, list) and any(map(_looks_at_other_namespaces, affinity))
 
 
 def of_container(container: Json, side: str, resource: str) -> Decimal:

@@ -56,6 +56,11 @@ class Outcome:
     notices: tuple[Notice, ...] = ()
     refusals: tuple[Notice, ...] = ()
 
+    @property
+    def obstacles(self) -> list[Notice]:
+        """A policy keeps a pod from starting by refusing it, or by adding an agent that has no room."""
+        return [*self.refusals, *(each for each in self.notices if each.reason == NO_ROOM_UNDER_POLICY)]
+
 
 def admit(pod: Json, decision: Decision, surroundings: Surroundings | None) -> Outcome:
     """`surroundings` may be None for a pod that wants no agent."""
@@ -64,6 +69,12 @@ def admit(pod: Json, decision: Decision, surroundings: Surroundings | None) -> O
     if decision.wants_agent and decision.resolution and surroundings:
         return _inject(pod, decision, decision.resolution.spec, surroundings)
     return _without_agent(pod, decision, decision.notices)
+
+
+def _left_alone(original: Json, decision: Decision, why: Notice) -> Outcome:
+    """What a policy did to the settings is left out, since no agent will have them."""
+    notices = (each for each in decision.notices if each.reason not in ("Defaulted", "Capped", "Clamped"))
+    return _without_agent(original, decision, (*notices, why))
 
 
 def _without_agent(original: Json, decision: Decision, notices: tuple[Notice, ...]) -> Outcome:
@@ -92,11 +103,11 @@ def _inject(original: Json, decision: Decision, spec: Telemetry, surroundings: S
         each for each in decision.policies if each.enforced and (each.spec.require or limits_of(each))
     ]
     if obstacle := image.obstacle(pod, surroundings.installation, surroundings.pause, bool(mandatory)):
-        return _without_agent(original, decision, (*decision.notices, obstacle))
+        return _left_alone(original, decision, obstacle)
     if lack := sizing.lack_of_room(pod, size.resources, surroundings.constraints, surroundings.job):
         if not mandatory:
-            message = f"the pod runs without telemetry: {lack}; raise that, or lower agent.resources"
-            return _without_agent(original, decision, (*decision.notices, Notice("NoRoomForAgent", message)))
+            message = f"the pod runs without telemetry: {lack}; raise that, or lower agent.resources.limits"
+            return _left_alone(original, decision, Notice("NoRoomForAgent", message))
         for name in (each.name for each in mandatory):
             message = f"policy {name} needs the agent, so pods will wait for room: {lack}; raise that"
             notices.append(Notice(NO_ROOM_UNDER_POLICY, message, name))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from runtelemetry.api.manifests import Manifest, ManifestError
 from runtelemetry.api.policy import ClusterTelemetryPolicy
 from runtelemetry.api.resource import RunTelemetry
+from runtelemetry.contract import names
 from runtelemetry.injection import pods, preview
 from runtelemetry.injection.amounts import Constraints
 from runtelemetry.injection.decision import Decision, View
@@ -16,7 +17,8 @@ from runtelemetry.injection.sidecar import Installation
 from runtelemetry.policy import scope
 from runtelemetry.policy.review import Findings, review_policy, review_resource
 
-_CONSULTED_KINDS = ("RunTelemetry", "ClusterTelemetryPolicy", "Namespace", "LimitRange", "ResourceQuota")
+_OUR_KINDS = ("RunTelemetry", "ClusterTelemetryPolicy")
+_CONSULTED_KINDS = (*_OUR_KINDS, "Namespace", "LimitRange", "ResourceQuota")
 _STAND_IN = "its controller builds its pods, so a stand-in is shown; rank, containers and volumes may differ"
 
 
@@ -39,6 +41,17 @@ def _blaming(manifest: Manifest) -> Iterator[None]:
         ) from error
 
 
+def _check_kind(manifest: Manifest) -> None:
+    """A mistyped policy must not pass a team's CI as an object of no interest."""
+    version = str(manifest.body.get("apiVersion"))
+    is_meant = version.lower().startswith(names.GROUP) or manifest.kind.lower() in map(str.lower, _OUR_KINDS)
+    if is_meant and not (version == names.API_VERSION and manifest.kind in (*_OUR_KINDS, "TrainingRun")):
+        raise ManifestError(
+            f"{manifest.source}: Kubernetes would refuse {manifest.title} of {version}; write"
+            f" apiVersion: {names.API_VERSION}, and kind: {' or '.join(_OUR_KINDS)}"
+        )
+
+
 class Manifests:
     """What the cluster would hold once all these were applied."""
 
@@ -57,6 +70,7 @@ class Manifests:
         self._by_kind: dict[tuple[str, str], list[Manifest]] = {}
         self._resources: dict[str, list[RunTelemetry]] = {}
         for manifest in self._all:
+            _check_kind(manifest)
             self._by_kind.setdefault((manifest.kind, self._namespace(manifest)), []).append(manifest)
             if manifest.kind == "RunTelemetry":
                 self._resources.setdefault(self._namespace(manifest), []).append(manifest.parse(RunTelemetry))
@@ -113,12 +127,12 @@ class Manifests:
 
     def _doubt_about_labels(self, namespace: str) -> str:
         known = self._namespace_labels(namespace)
-        names = [
+        unsure = [
             each.name for each in self._policies if each.spec.namespace_selector.label_names() - known.keys()
         ]
-        if not names or ("Namespace", namespace) in self._by_kind:
+        if not unsure or ("Namespace", namespace) in self._by_kind:
             return ""
-        return f"policy {', '.join(names)} selects by labels of the Namespace {namespace}; add its manifest"
+        return f"policy {', '.join(unsure)} selects by labels of the Namespace {namespace}; add its manifest"
 
     def _first_pods(self, manifest: Manifest) -> list[preview.Preview]:
         return preview.first_pods(

@@ -15,6 +15,7 @@ from runtelemetry.injection.owners import Owner, as_owner
 from runtelemetry.injection.pod_templates import Template
 from runtelemetry.injection.pods import Json
 from runtelemetry.injection.workloads import APP_WRAPPER, RAY_SUBMITTER, Workload, workload_of
+from runtelemetry.policy import merge
 
 # What reading a workload raises if Kubernetes, or the workload's own controller, would refuse it.
 MALFORMED = (KeyError, IndexError, TypeError, AttributeError, ValueError)
@@ -109,6 +110,13 @@ def judge(first: Preview, view: View, surroundings: Surroundings) -> tuple[Decis
     pod = amounts.with_defaults(first.pod, surroundings.constraints)
     decision = decide(pod, replace(view, owners=first.owners))
     outcome = admit(pod, decision, replace(surroundings, job=first.job))
+    audited = {each.name for each in decision.policies if not each.applies}
+    if audited and surroundings.constraints.quotas:  # Only injecting shows whether an agent would have room.
+        enforced = [each.in_mode("Enforce") if each.name in audited else each for each in view.policies]
+        as_new = first._replace(owners=[owner._replace(created_at=None) for owner in first.owners])
+        strict = judge(as_new, replace(view, policies=enforced), surroundings)[1]
+        waits = (each for each in strict.notices if each in strict.obstacles and each.policy in audited)
+        outcome = replace(outcome, notices=(*outcome.notices, *map(merge.as_audit, waits)))
     if first.is_stand_in:  # The real pod may well have the volume.
         notices = tuple(each for each in outcome.notices if each.reason != "StorageNotMounted")
         outcome = replace(outcome, notices=notices)

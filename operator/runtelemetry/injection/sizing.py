@@ -20,6 +20,7 @@ from runtelemetry.policy import destinations
 _MIB = 2**20
 _BASE_MIB = 192  # The agent's measured peak with 100,000 files, with room to spare.
 _CPU = Decimal("0.25")  # A CPU limit also slows the last flush, so it is well above the average use.
+_LEAST_MIB, _MOST_CORES = 48, 32
 _NOTHING = Decimal(0)  # As a limit, this means none, and satisfies a quota that demands one.
 
 
@@ -33,7 +34,7 @@ class Size(NamedTuple):
 
 
 def of_agent(pod: Json, settings: Settings, asked: AgentResources | None, constraints: Constraints) -> Size:
-    stated = asked.as_json() if asked else {}
+    stated, notices = _sensible(asked)
     extras = sum(each.memory_mib(each.section(settings)) for each in destinations.in_use(settings))
     usual = {"cpu": _CPU, "memory": Decimal((_BASE_MIB + extras) * _MIB)}
     qos_class = amounts.qos_class(pod)
@@ -52,8 +53,25 @@ def of_agent(pod: Json, settings: Settings, asked: AgentResources | None, constr
         limit = min(constraints.bounds("Container", "default", "ephemeral-storage"), default=_NOTHING)
         least, _ = _within_limit_ranges("ephemeral-storage", _NOTHING, limit, constraints)
         resources["requests"]["ephemeral-storage"] = _text("ephemeral-storage", least)
-    notices = (_request_added(forced, qos_class),) if forced else ()
+    notices += (_request_added(forced, qos_class),) if forced else ()
     return Size({side: each for side, each in resources.items() if each}, int(needs["memory"]), notices)
+
+
+def _sensible(asked: AgentResources | None) -> tuple[Json, tuple[Notice, ...]]:
+    """A container with a slip such as 256m of memory could not start, and neither could the trainer."""
+    stated, notices = asked.as_json() if asked else {}, []
+    for side, by_resource in stated.items():
+        for resource, text in list(by_resource.items()):
+            amount = quantity(text)
+            is_tiny = resource == "memory" and side == "limits" and 0 < amount < _LEAST_MIB * _MIB
+            if is_tiny or (resource == "cpu" and amount > _MOST_CORES):
+                del by_resource[resource]
+                remedy = (
+                    f"write at least {_LEAST_MIB}Mi" if is_tiny else "write cores, or millicores as in 100m"
+                )
+                message = f"agent.resources.{side}.{resource} is {text}, which cannot work and is ignored"
+                notices.append(Notice("ResourcesIgnored", f"{message}; {remedy}"))
+    return stated, tuple(notices)
 
 
 def _choose(
@@ -120,7 +138,7 @@ def lack_of_room(pod: Json, added: Json, constraints: Constraints, job: Json | N
                 continue
             if any(without <= most < without + extra for most in constraints.bounds("Pod", "max", resource)):
                 return f"a LimitRange's maximum for a pod has no room for {text} more {resource}"
-            for name, size, room in constraints.quota_room(side, resource):
+            for name, size, room in constraints.quota_room(pod, side, resource):
                 count = _most_pods_to_come(job, without, size, room)
                 # A pod that waits for room must be able to get it once the others have ended.
                 never_fits = without <= size < without + extra

@@ -60,6 +60,9 @@ def contradictions(
             for each in allow.violations(_defaults(giver), judge, _ANY_NAMESPACE):
                 message = f"in the defaults of policy {giver.name}, {each.message}"
                 yield Notice("Contradiction", message, policy.name)
+    for url in (each for each in policy.spec.allow.storage_urls or () if "*" in each):
+        message = f"allow.storageUrls has {url}, but * is no wildcard; a folder admits all that lies below it"
+        yield Notice("Contradiction", message, policy.name)
     supplied = {each.name for one in (policy, *others) for each in destinations.in_use(_defaults(one))}
     for name in sorted(set(policy.spec.require) - supplied):
         message = (

@@ -1,5 +1,6 @@
 import json
 
+import pytest
 import yaml
 from typer.testing import CliRunner
 
@@ -104,3 +105,43 @@ def test_nothing_is_passed_over_in_silence():
         "Sweep/lr in default: injected"
         in explain(*objects, arguments=["--owner-kind=Sweep.example.test"]).stdout
     )
+
+
+@pytest.mark.parametrize(
+    ("mode", "code", "words"), [("Enforce", 1, "CANNOT START"), ("Audit", 0, "in Enforce mode: policy")]
+)
+def test_a_job_that_would_wait_for_room_under_a_policy_is_told(mode, code, words):
+    quota = {
+        "apiVersion": "v1",
+        "kind": "ResourceQuota",
+        "metadata": {"name": "q"},
+        "spec": {"hard": {"cpu": 1}},
+    }
+    body = job(labels={})
+    body["spec"]["template"]["spec"]["containers"][0]["resources"] = {"limits": {"cpu": 1, "memory": "1Gi"}}
+    result = explain(
+        policy(mode=mode, defaults={"storage": STORAGE}, require=["storage"]), quota, body, arguments=()
+    )
+    assert (result.exit_code, words in result.stdout, "wait for room" in result.stdout) == (code, True, True)
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        {"kind": "ClusterTelemetrypolicy"},
+        {"kind": "Policy"},
+        {"apiVersion": "runtelemetry.dev/v1"},
+        {"apiVersion": "v1"},
+    ],
+)
+def test_a_mistyped_policy_does_not_pass(slip):
+    result = explain(policy() | slip, job())
+    assert (result.exit_code, "Kubernetes would refuse" in result.stderr) == (1, True)
+
+
+def test_a_subfolder_and_a_false_wildcard_are_pointed_out(tmp_path):
+    (tmp_path / "jobs").mkdir()
+    (tmp_path / "jobs/job.yaml").write_text(yaml.safe_dump(job()))
+    (tmp_path / "policy.yaml").write_text(yaml.safe_dump(policy(allow={"storageUrls": ["s3://team/*"]})))
+    errors = CliRunner().invoke(app, ["explain", "-f", str(tmp_path)]).stderr
+    assert f"the folder {tmp_path}/jobs" in errors and "* is no wildcard" in errors

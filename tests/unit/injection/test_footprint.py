@@ -8,6 +8,7 @@ from runtelemetry.api.base import labelled_at
 from runtelemetry.api.policy import ClusterTelemetryPolicy
 from runtelemetry.contract.admission import Pause
 from runtelemetry.contract.names import MEMORY_ALLOWANCE_VARIABLE
+from runtelemetry.controller.runs.pods import read_pod
 from runtelemetry.controller.watching.violations import judge
 from runtelemetry.injection import pods
 from runtelemetry.injection.amounts import Constraints
@@ -200,3 +201,48 @@ def test_a_proxy_that_ends_before_the_agent_gets_a_warning_with_the_ways_out(sto
     body = pod(containers=[container(), container("istio-proxy")], annotations=annotations)
     messages = [notice.message for notice in admitted(body, storage=storage).notices]
     assert [advice in each and "native sidecar" in each for each in messages] == [True] * bool(advice)
+
+
+def by_class(operator, *values):
+    scope = {"scopeName": "PriorityClass", "operator": operator, "values": values}
+    return {"scopeSelector": {"matchExpressions": [scope]}}
+
+
+@pytest.mark.parametrize(
+    ("scope", "counts"),
+    [
+        (by_class("In", "train"), True),
+        (by_class("In", "serve"), False),
+        (by_class("NotIn", "serve"), True),
+        (by_class("Exists"), True),
+        (by_class("DoesNotExist"), False),
+        ({"scopes": ["NotTerminating", "NotBestEffort"]}, True),
+        ({"scopes": ["Terminating", "NotBestEffort"]}, False),
+        ({"scopes": ["CrossNamespacePodAffinity"]}, False),
+    ],
+)
+def test_a_scoped_quota_counts_if_the_pod_is_in_its_scope(scope, counts):
+    quota = {"metadata": {"name": "team"}, "spec": {"hard": {"requests.cpu": "1"}} | scope}
+    filling = pod(trainer={"resources": {"limits": ONE_CORE}}, priorityClassName="train")
+    outcome = admitted(filling, surroundings=replace(SURROUNDINGS, constraints=Constraints(quotas=[quota])))
+    assert reasons(outcome) == ["NoRoomForAgent" if counts else "RequestAdded"]
+
+
+@pytest.mark.parametrize("slip", [{"limits": {"memory": "256m"}}, {"requests": {"cpu": "100M"}}])
+def test_amounts_with_which_no_pod_could_start_are_ignored(slip):
+    outcome = admitted(pod(), agent={"resources": slip})
+    assert (pods.agent_of(outcome.pod)["resources"], reasons(outcome)) == (
+        {"requests": NOTHING},
+        ["ResourcesIgnored"],
+    )
+
+
+def test_a_pod_that_only_a_policy_covers_and_is_left_alone_counts_as_uninjected_and_not_as_capped():
+    rules = policy(mode="Warn", defaults={"storage": STORAGE}, limits={"console": {"linesPerSecond": 5}})
+    body = pod(labels={}, trainer={"resources": {"limits": ONE_CORE | {"nvidia.com/gpu": 1}}})
+    quota = {"metadata": {"name": "team"}, "spec": {"hard": {"cpu": "1"}}}
+    outcome = admitted(
+        body, rules, surroundings=replace(SURROUNDINGS, constraints=Constraints(quotas=[quota]))
+    )
+    outcome.pod["metadata"] |= {"uid": "1", "creationTimestamp": "2027-01-01T00:00:00Z"}
+    assert (reasons(outcome), read_pod(outcome.pod).is_uninjected) == (["NoRoomForAgent"], True)

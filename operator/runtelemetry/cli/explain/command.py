@@ -48,8 +48,10 @@ def explain(
             typer.echo(f"{title}: {line}", err=True)
     if unused:
         typer.echo(f"Not explained, as we know of no pods that they start: {', '.join(unused)}", err=True)
+    for folder in manifests.unread_folders([*files, *(more_files or ())]):
+        typer.echo(f"Not read, as with kubectl: the folder {folder}; give it a -f of its own.", err=True)
     if not explained:
         typer.echo("These manifests hold no pod or workload; add yours with another -f.", err=True)
     typer.echo(explanation.as_json(explained) if output is Output.JSON else explanation.as_text(explained))
-    if any(each.refusals for each in reviews.values()) or any(each.outcome.refusals for each in explained):
+    if any(each.refusals for each in reviews.values()) or any(each.outcome.obstacles for each in explained):
         raise typer.Exit(1)

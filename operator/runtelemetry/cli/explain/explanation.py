@@ -51,7 +51,7 @@ def findings(notices: Sequence[Notice], refusals: Sequence[Notice]) -> list[str]
 def _describe(each: Explained) -> Iterator[str]:
     outcome = each.outcome
     result = "REFUSED" if outcome.refusals else "injected" if outcome.settings else "not injected"
-    yield f"{each.title}: {result}"
+    yield f"{each.title}: {result}" + ", but it CANNOT START" * bool(outcome.settings and outcome.obstacles)
     if each.caveat:
         yield f"  unknown: {each.caveat}"
     if is_helper(outcome.pod):

@@ -218,6 +218,7 @@ def read_pod(body: Body) -> Pod:
     metadata = body["metadata"]
     labels, admission, settings = labels_of(body), admission_of(body), _settings(body)
     resource = settings.resource if settings else labels.get(names.NAME_LABEL, "")
+    is_covered = bool(resource or (admission and admission.policies))
     return Pod(
         uid=metadata["uid"],
         namespace=metadata["namespace"],
@@ -228,7 +229,7 @@ def read_pod(body: Body) -> Pod:
         resource=resource,
         settings=settings,
         admission=admission,
-        is_uninjected=settings is None and bool(resource) and not is_helper(body),
+        is_uninjected=settings is None and is_covered and not is_helper(body),
         place=_place(settings) if settings else Place(),
     )
 

@@ -16,7 +16,7 @@ from runtelemetry.controller.runs.ending import ending_of
 from runtelemetry.injection import preview
 from runtelemetry.injection.amounts import Constraints
 from runtelemetry.injection.decision import View, decide
-from runtelemetry.injection.inject import NO_ROOM_UNDER_POLICY, Surroundings
+from runtelemetry.injection.inject import Surroundings
 from runtelemetry.injection.owners import reference_in
 from runtelemetry.injection.sidecar import Installation
 from runtelemetry.injection.workloads import WORKLOADS, workload_of
@@ -111,10 +111,7 @@ def judge(
     body: Json, title: str, view: View, constraints: Constraints | None
 ) -> Iterator[tuple[str, Violation]]:
     """Each policy that the workload breaks. It is judged as if it were new and that policy enforced."""
-    strict = [
-        each.model_copy(update={"spec": each.spec.model_copy(update={"mode": "Enforce"})})
-        for each in view.policies
-    ]
+    strict = [each.in_mode("Enforce") for each in view.policies]
     is_over = ending_of(Workload(uid=body["metadata"]["uid"]), body) == Ending("Succeeded")
     for first in preview.first_pods(body, body["metadata"]["namespace"]):
         as_new = first._replace(owners=[owner._replace(created_at=None) for owner in first.owners])
@@ -129,8 +126,6 @@ def judge(
 
 
 def _obstacles(first: preview.Preview, view: View, constraints: Constraints | None) -> Sequence[Notice]:
-    """A policy keeps a pod from starting by refusing it, or by adding an agent for which there is no room."""
     if constraints is None:  # Deciding costs far less than injecting.
         return decide(first.pod, replace(view, owners=first.owners)).refusals
-    _, outcome = preview.judge(first, view, Surroundings(Installation("IMAGE"), constraints))
-    return [*outcome.refusals, *(each for each in outcome.notices if each.reason == NO_ROOM_UNDER_POLICY)]
+    return preview.judge(first, view, Surroundings(Installation("IMAGE"), constraints))[1].obstacles
