@@ -22,7 +22,7 @@ from dev.control_plane import running_api_server
 from dev.environment import safe_environment
 from dev.processes import wait_for
 from runtelemetry import kube
-from runtelemetry.agent.process.check_in import TIMEOUT_SECONDS
+from runtelemetry.agent.process.call import TIMEOUT_SECONDS
 from runtelemetry.contract import names
 from runtelemetry.contract.checkin import CHECK_IN_PATH, CHECK_IN_SECONDS, CheckIn, Rates
 from runtelemetry.contract.record import SinkRecord
