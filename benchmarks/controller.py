@@ -6,15 +6,19 @@ and checks in for each of them every 30 s, on a new connection, as agents do. It
 
 import argparse
 import asyncio
-import asyncio.sslproto
 import os
 import random
+import socket
 import statistics
 import tempfile
 import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from itertools import cycle
 from pathlib import Path
 
-import aiohttp
 import msgspec
 
 from benchmarks.harness import Row, report
@@ -35,6 +39,9 @@ from testkit.processes import Child
 RESOURCES_PER_NAMESPACE = 10
 RUNS_PER_RESOURCE = 10
 MEASURED_ROUNDS = 3
+MOST_COLD_SECONDS = 150
+AGENTS_AT_ONCE = 128
+LOCATION = "s3://bucket/telemetry/team/run/rank-0"
 VERTEX = {"project": "my-project", "region": "us-central1", "tensorboard": "1"}
 SPEC = pods.STORAGE | {"console": {"logInterval": 100}, "vertex": VERTEX}
 # A policy makes the controller sweep the other pods, which is its dearest case.
@@ -89,68 +96,85 @@ async def populate(api, resources, pods_each, others, ca_pem):
     )
 
 
-async def agent(session, controller, token, phase, outcomes):
-    """Each check-in adds one item, so the sum in a status says which check-ins it has taken in."""
-    url = f"https://127.0.0.1:{controller.port}{CHECK_IN_PATH}"
-    due, sent = time.monotonic() + phase, 0
-    while True:
-        await asyncio.sleep(due - time.monotonic())
-        due += CHECK_IN_SECONDS
-        sink = SinkRecord("ok", "s3://bucket/telemetry/team/run/rank-0", sent, sent + 1, 4096 * sent)
-        record = pods.record(sinks=dict.fromkeys(("events", "artifacts", "console", "vertex"), sink))
-        metrics = {f"train/metric_{number}": 1 / (sent + number + 1) for number in range(10)}
-        vitals = Vitals(sent, 9000, metrics, "train/metric_0", (0.5,) * 32, 0, 1.0, 9000.0, "Healthy")
-        record = msgspec.structs.replace(record, vitals=vitals)
-        body, began = msgspec.json.encode(CheckIn(record, Rates(6))), time.monotonic()
-        try:
-            async with session.post(url, data=body, headers={"Authorization": f"Bearer {token}"}) as response:
-                await response.read()
-                response.raise_for_status()
-            sent += 1
-            outcomes.append((began, time.monotonic()))
-        except (aiohttp.ClientError, TimeoutError):
-            outcomes.append((began, None))
+@cache
+def check_in(sent):
+    """Each one adds an item, so the sum in a status says which check-ins it has taken in."""
+    sink = SinkRecord("ok", LOCATION, last_step=sent, sent_items=sent + 1, sent_bytes=4096 * sent)
+    record = pods.record(sinks=dict.fromkeys(("events", "artifacts", "console", "vertex"), sink))
+    metrics = {f"train/metric_{number}": 1 / (sent + number + 1) for number in range(10)}
+    vitals = Vitals(sent, 9000, metrics, "train/metric_0", (0.5,) * 32, 0, 1.0, 9000.0, "Healthy")
+    return msgspec.json.encode(CheckIn(msgspec.structs.replace(record, vitals=vitals), Rates(6)))
 
 
-async def oldest_unreported(api, answered):
+def post(controller, token, body):
+    """By hand, since an HTTP client would take as much CPU as the controller that it measures."""
+    lines = f"POST {CHECK_IN_PATH} HTTP/1.0", f"Authorization: Bearer {token}", f"Content-Length: {len(body)}"
+    with (
+        suppress(OSError),
+        socket.create_connection(("127.0.0.1", controller.port), TIMEOUT_SECONDS) as plain,
+        controller.tls.wrap_socket(plain) as connection,
+    ):
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        connection.sendall("\r\n".join([*lines, "", ""]).encode() + body)
+        return b" 200 " in connection.recv(4096)[:15]
+    return False
+
+
+class Agents:
+    """Each checks in every 30 s, at its own moment."""
+
+    def __init__(self, controller, tokens):
+        self._controller, self._tokens = controller, random.Random(0).sample(tokens, len(tokens))
+        self.sent = Counter()
+        self.outcomes = {run: [] for run, _ in tokens}  # When each was due, and when it was answered.
+        self.is_over = False
+
+    def keep_checking_in(self):
+        began, gap = time.monotonic(), CHECK_IN_SECONDS / len(self._tokens)
+        with ThreadPoolExecutor(AGENTS_AT_ONCE) as threads:
+            for number, (run, token) in enumerate(cycle(self._tokens)):
+                if self.is_over:
+                    return
+                time.sleep(max(0, began + number * gap - time.monotonic()))
+                threads.submit(self._check_in, run, token, began + number * gap)
+
+    def _check_in(self, run, token, due):
+        is_in_time = time.monotonic() - due < TIMEOUT_SECONDS
+        is_answered = is_in_time and post(self._controller, token, check_in(self.sent[token]))
+        self.sent[token] += is_answered
+        self.outcomes[run].append((due, time.monotonic() if is_answered else None))
+
+
+async def oldest_unreported(api, namespace, outcomes):
     """For how long the oldest check-in that status does not show has been waiting."""
     oldest = 0
-    async for body in api.items(kube.resources_path(plural=names.RUNS)):
+    async for body in api.items(kube.resources_path(namespace, names.RUNS)):
         sinks = body["status"]["sinks"]
         shown = sinks[0]["sentItems"] if sinks else 0
-        times = [end for _, end in answered[body["status"]["name"]] if end]
+        times = [end for _, end in outcomes[body["status"]["name"]] if end]
         oldest = max(oldest, time.monotonic() - times[shown] if shown < len(times) else 0)
     return oldest
 
 
 async def load(api, controller, child, tokens):
-    connector = aiohttp.TCPConnector(ssl=controller.tls, force_close=True, limit=0)
-    asyncio.sslproto.SSLProtocol.max_size = 17 * 1024  # or this program would outweigh what it measures
-    answered = {resource: [] for resource, _ in tokens}
-    phases = random.Random(0)
-    patience = aiohttp.ClientTimeout(TIMEOUT_SECONDS)
-    async with (
-        aiohttp.ClientSession(connector=connector, timeout=patience) as session,
-        asyncio.TaskGroup() as group,
-    ):
-        agents = [
-            group.create_task(
-                agent(session, controller, token, phases.random() * CHECK_IN_SECONDS, answered[of])
-            )
-            for of, token in tokens
-        ]
-        cold = Stretch(controller, child)
-        await asyncio.sleep(CHECK_IN_SECONDS)
-        cold_cores = cold.cores()
+    # Agents agree on this curve, as the image's OpenSSL prefers it. This machine's may prefer a dearer one.
+    controller.tls.set_ecdh_curve("X25519")
+    agents, cold = Agents(controller, tokens), Stretch(controller, child)
+    running = asyncio.create_task(asyncio.to_thread(agents.keep_checking_in))
+    try:
+        while sum(map(bool, list(agents.sent.values()))) < len(tokens) and cold.seconds() < MOST_COLD_SECONDS:
+            await asyncio.sleep(1)
+        cold_seconds = cold.seconds()
         await asyncio.sleep(CHECK_IN_SECONDS)
         steady, ages = Stretch(controller, child), []
         while steady.seconds() < MEASURED_ROUNDS * CHECK_IN_SECONDS:
-            ages.append(await oldest_unreported(api, answered))
-            await asyncio.sleep(5)
-        figures = cold_cores, steady.cores(), steady.writes_per_minute(), max(ages)
-        for task in agents:
-            task.cancel()
-    return *figures, [outcome for each in answered.values() for outcome in each if outcome[0] > steady.began]
+            ages.append(await oldest_unreported(api, "team-0", agents.outcomes))
+            await asyncio.sleep(3)
+        figures = cold_seconds, steady.cores(), steady.writes_per_minute(), max(ages)
+    finally:
+        agents.is_over = True
+        await running
+    return *figures, [one for each in agents.outcomes.values() for one in each if one[0] > steady.began]
 
 
 class Stretch:
@@ -188,9 +212,9 @@ async def measure(controller, resources, pods_each, others):
     return [
         Row(f"{size}: CPU", cores, "cores", target="under 0.5, keeping up", met=cores < 0.5 and failed < 1),
         Row(
-            "Controller: CPU in its first 30 s",
+            "Controller: from its start until it has heard every pod",
             cold,
-            "cores",
+            "s",
             note=f"after {start_cpu:.1f} CPU-s to get ready",
         ),
         Row("Controller: peak memory, start included", peak, "MiB", target="under 300", met=peak < 300),

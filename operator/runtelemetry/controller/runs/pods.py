@@ -253,4 +253,5 @@ def _settings(body: Body) -> Settings | None:
             layout.pod_folder(settings.storage, identity)
     except ValueError:
         return None
-    return replace(settings, identity=identity, controller=None)  # The controller's CA is most of the size.
+    # Our own certificate and the globs are most of the size, and only the agent needs them.
+    return replace(settings, identity=identity, controller=None, exclude=())
