@@ -73,6 +73,9 @@ _FRAME = re.compile(r'\s+File ".*", line \d+')
 _RAISED = re.compile(r"(?:\w+\.)*[A-Z]\w*(?:Error|Exception)(?::|$)|\s*what\(\): ")
 _ENDS_TRACEBACK = re.compile(r"[A-Za-z_][\w.<>]*(?::|$)")
 _IN_WORKER = re.compile(r"Exception in thread|Process \S+:$|Original Traceback")
+_FATAL_MESSAGE = re.compile(r"NCCL|^\S*(?:Error|Exception)\b|what\(\)")
+_GOING_ON = re.compile(r"(?i)\b(?:falling back|retrying|continuing|skipping|ignoring)\b")
+_GROUP_GUTTER = re.compile(r"(?m)(?:^|(?<=\]: )) +[|+] ")
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
 _STEP = re.compile(
     r"(?i)\b(?:(?:global_)?steps?|iter(?:ation)?|batch)[\s:=]{1,12}(\d+)|\b(\d+)/\d+ \[\d"
@@ -89,6 +92,7 @@ class _Found(NamedTuple):
     at: int
     kind: str
     is_raised: bool = False  # It ends a traceback of a process's main thread.
+    is_handled: bool = False  # The next exception came while this one was being handled.
 
 
 def explain(console_tail: str, redact: Callable[[str], str] = scrub, raised: bool = False) -> Evidence | None:
@@ -98,17 +102,20 @@ def explain(console_tail: str, redact: Callable[[str], str] = scrub, raised: boo
     if "forcefully exiting" in console_tail:  # The launcher itself has killed a rank that would not end.
         errors = [each for each in errors if "received by PID" not in lines[each.at].text]
     went_on = _last_sign_of_training(lines)
+    errors = [each for each in errors if not _was_got_over(each, lines)]
     fatal = [each for each in errors if each.at >= went_on]
     if raised and not fatal:  # Step lines that sat in stdout's buffer may come out after the traceback.
         fatal = [e for e in errors[-1:] if sum(len(line.text) for line in lines[e.at + 1 :]) <= _BUFFER_BYTES]
     if not fatal:
         return None
     caught = dict.fromkeys(each for each in fatal if _was_caught(each, fatal, lines))
-    at, kind, _ = min((each for each in fatal if each not in caught), key=_rank)
+    at, kind, *_ = min((each for each in fatal if each not in caught), key=_rank)
     nearby = (each.text for each in lines[at : at + 5] if each.prefix == lines[at].prefix)
     peer = _PEER.search("\n".join(nearby)) if kind in EFFECTS else None
     # A script may have gone on to another program, so a known error is shown even if it was not the last.
-    before = [f"(Earlier: {lines[each.at].text})" for each in caught if each.kind != _EXCEPTION][-1:]
+    before = [
+        f"(Earlier: {lines[each.at].text})" for each in caught if each.is_handled or each.kind != _EXCEPTION
+    ][-1:]
     context = "\n".join([*before, *_context(lines, at)[len(before) - CONTEXT_LINES :]])
     return Evidence(
         kind,
@@ -119,18 +126,24 @@ def explain(console_tail: str, redact: Callable[[str], str] = scrub, raised: boo
     )
 
 
+def _was_got_over(error: _Found, lines: list[_Line]) -> bool:
+    """The program says so just after the traceback, and then has more to say."""
+    after = lines[error.at + 1 : error.at + 3]
+    return error.kind == _EXCEPTION and len(after) == 2 and bool(_GOING_ON.search(after[0].text))
+
+
 def _was_caught(error: _Found, errors: list[_Found], lines: list[_Line]) -> bool:
     """A process dies of one exception, its last. PyTorch adds a rank's prefix to that one alone."""
-    last = errors[-_MOST_COMPARED:]
-    has_many_processes = any(each.kind == _LAUNCHER for each in last)
-    return error.is_raised and any(
-        later.is_raised
-        and later.at > error.at
-        and later.kind not in EFFECTS
-        and (prefix := lines[later.at].prefix).startswith(lines[error.at].prefix)
-        and (prefix or not has_many_processes)
-        for later in last
-    )
+    later = [each for each in errors[-_MOST_COMPARED:] if each.at > error.at]
+    if error.is_handled:
+        return bool(later)
+    prefix, text = lines[error.at]
+    # A search for the largest batch prints the errors that it catches.
+    is_quoted = error.kind.endswith("Memory") and not _FATAL_MESSAGE.search(text)
+    is_one_process = all(each.kind != _LAUNCHER for each in later)
+    prefixes = (lines[each.at].prefix for each in later if each.is_raised and each.kind not in EFFECTS)
+    is_followed = any(each.startswith(prefix) and (each or is_one_process) for each in prefixes)
+    return is_followed and (error.is_raised or is_quoted)
 
 
 def _rank(found: _Found) -> tuple[int, int]:
@@ -141,6 +154,8 @@ def _rank(found: _Found) -> tuple[int, int]:
 
 
 def _lines(text: str) -> Iterator[_Line]:
+    if (group := text.find("  + Exception Group Traceback")) >= 0:
+        text = text[:group] + _GROUP_GUTTER.sub("", text[group:])
     for raw in re.split(r"[\r\n]+", text):
         line = _UNPRINTABLE.sub("", raw[:_SEARCHED_LENGTH]).rstrip()
         end = found.end() if (found := RANK_PREFIX.match(line)) else 0
@@ -157,6 +172,7 @@ def _errors(lines: list[_Line]) -> list[_Found]:
     ignored: set[str] = set()
     in_worker: set[str] = set()
     raised: set[int] = set()
+    handled: set[int] = set()
     for at, (prefix, text) in enumerate(lines):
         if _FRAME.match(text) or (prefix in in_traceback and text[0].isspace()):
             in_traceback.add(prefix)
@@ -175,7 +191,7 @@ def _errors(lines: list[_Line]) -> list[_Found]:
                 continue
             before = found.get(latest.get(prefix, -1)) if prefix in chained else None
             if before == _EXCEPTION:
-                del found[latest[prefix]]
+                handled.add(latest[prefix])
             if prefix not in ignored and (before in (None, _EXCEPTION) or kind):
                 found[at], latest[prefix] = _EXCEPTION if kind is None else kind, at
             if (
@@ -186,7 +202,7 @@ def _errors(lines: list[_Line]) -> list[_Found]:
                 raised.add(at)
             for state in (in_traceback, chained, ignored, in_worker):
                 state.discard(prefix)
-    return [_Found(at, kind, at in raised) for at, kind in found.items()]
+    return [_Found(at, kind, at in raised, at in handled) for at, kind in found.items()]
 
 
 def _last_sign_of_training(lines: list[_Line]) -> int:

@@ -1,4 +1,5 @@
 import random
+from traceback import format_exception
 
 import pytest
 
@@ -146,3 +147,30 @@ def test_an_error_that_was_caught_does_not_hide_the_fatal_one(prefix, after):
 )
 def test_a_known_error_beats_what_it_sets_off_elsewhere(console):
     assert explain(console).kind == "GpuMemory"
+
+
+@pytest.mark.parametrize(
+    ("before", "earlier"),
+    [
+        (
+            "batch 256 failed: CUDA out of memory\nUsing batch size 64\n",
+            "batch 256 failed: CUDA out of memory",
+        ),
+        (traceback("ValueError: the cause") + DURING, "ValueError: the cause"),
+    ],
+)
+def test_what_led_up_to_the_fatal_exception_is_shown_and_not_blamed(before, earlier):
+    found = explain(before + traceback("KeyError: 1"))
+    assert (found.line, found.context[0]) == ("KeyError: 1", f"(Earlier: {earlier})")
+
+
+def test_an_exception_that_the_program_got_over_is_no_cause():
+    console = traceback("ModuleNotFoundError: apex") + "no apex, falling back\n/data does not exist\n"
+    assert explain(console, raised=True) is None
+
+
+def test_a_group_of_exceptions_is_named_by_a_member():
+    error = ExceptionGroup("tasks", [ValueError("bad shard")])
+    with pytest.raises(ExceptionGroup):
+        raise error
+    assert explain("".join(format_exception(error))).line == "ValueError: bad shard"
