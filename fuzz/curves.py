@@ -28,9 +28,12 @@ def saved(state):
 
 def check(data):
     reader, signs, outbox, drawn = ConsoleReader(), Signs(0), Outbox(), {}
-    size = 1 + len(data) // 5
+    size, has_begun_again = 1 + len(data) // 5, False
     for start in range(0, len(data), size):
         news = reader.feed(data[start : start + size])
+        if news.begins_again:
+            assert not has_begun_again, "only the first line can be taken back"
+            drawn, has_begun_again = {}, True
         for step, values in news.samples:
             for tag in values if step is not None else ():
                 assert step > drawn.get(tag, -1), "curves only go forward"

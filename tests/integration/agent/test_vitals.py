@@ -134,3 +134,10 @@ def test_the_last_flush_reads_only_the_end_of_a_flood_and_says_so(new_pod, tmp_p
     relay.record(0, lines(range(1000)))
     assert "have a gap" in pod.finish().notes[-1]
     assert stored_steps(tmp_path) == list(range(995, 1000))
+
+
+def test_a_second_stage_that_makes_no_curve_is_noted(new_pod, tmp_path):
+    pod, relay = new_pod()
+    relay.record(0, lines(range(3)) + b"Stage 2\n" + lines(range(9)))
+    assert "step count began again" in pod.finish().notes[-1]
+    assert stored_steps(tmp_path) == [0, 1, 2]

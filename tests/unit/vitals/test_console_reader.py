@@ -86,6 +86,11 @@ def drawn(*pieces, pattern=None):
         ("step 120 Val. loss: 9", {"eval/loss": 9}),
         ("[val] step 120 loss=9 val_acc=1", {"eval/loss": 9, "val_acc": 1}),
         ("val_acc=1 step=120 loss=2", {"val_acc": 1, "loss": 2}),
+        (
+            "step 120 | train loss: 1 acc: 2 | val loss: 3 acc: 4",
+            {"train loss": 1, "acc": 2, "val loss": 3, "val acc": 4},
+        ),
+        ("12:00:01 - train_eval - INFO - step 120 loss=2", {"loss": 2}),
         ("max_steps=120 loss=2.5", {}),
         ("warmup step: 120, lr: 0.1", {}),
         ("Saving checkpoint at step 120, loss=2.5", {}),
@@ -127,7 +132,8 @@ def test_a_trainer_may_print_its_loss_in_a_sentence():
 def test_a_curve_is_of_one_local_rank():
     lines = [console.torchtitan(step, f"{rank}.0", rank) for step, rank in [(1, 0), (1, 1), (2, 1), (2, 0)]]
     assert drawn(*lines)["loss"] == {1: 0, 2: 0}
-    assert drawn(*(f"step {step} loss=1" for step in (1, 2, 3, 1, 2, 3, 4)))["loss"].keys() == {1, 2, 3, 4}
+    buffered = (f"step {step} loss=1" for step in (1, 2, 3, 1, 2, 3, 4, 5, 4, 5, 6))
+    assert list(drawn(*buffered)["loss"]) == [1, 2, 3, 4, 5, 6]
 
 
 def test_two_series_do_not_share_a_tag():
@@ -235,9 +241,42 @@ def test_an_announced_evaluation_may_print_as_the_training_does(heading, stride)
     for epoch in range(3):
         start = heading.format(epoch)
         lines += [f"{start}step {(3 * epoch + n) * stride} loss 1" for n in range(3)]
-        lines += ["Running validation", *(f"{start}step {n * stride} loss 9" for n in range(7))]
+        lines += ["Running validation", *(f"{start}step {n * stride} loss 9" for n in range(8))]
     assert drawn(*lines) == {"loss": dict.fromkeys(range(0, 9 * stride, stride), 1)}
 
 
 def test_a_word_before_the_step_makes_no_curve_of_it():
     assert drawn("Training step: 2, loss: 1", "Validation step=2 loss=9").keys() == {"loss", "eval/loss"}
+
+
+def lines_at(steps, loss):
+    return [f"step {step} loss={loss}" for step in steps]
+
+
+@pytest.mark.parametrize(("heading", "latest"), [("Testing...", 1), ("Stage 2: finetuning", 9)])
+@pytest.mark.parametrize("steps", [(20, 40, 60, 80), (1, 10, 20, 30, 40, 50), range(60)])
+def test_a_count_that_begins_again_is_not_spliced_into_the_curve(heading, steps, latest):
+    lines = [*lines_at((10, 20, 30), 1), heading, *lines_at(steps, 9)]
+    assert drawn(*lines, *lines_at((40, 50), 1)) == {"loss": dict.fromkeys((10, 20, 30, 40, 50), 1)}
+    news = ConsoleReader().feed("".join(f"{line}\n" for line in lines).encode())
+    assert (news.step, news.samples[-1].values) == (30, {"loss": latest})
+
+
+@pytest.mark.parametrize("between", [(50, 60, 70), (5,)], ids=["a resume", "a stray line"])
+def test_the_curve_goes_on_after_a_step_back_that_begins_nothing(between):
+    found = drawn(*lines_at((50, 60, 70), 1), *lines_at(between, 9), *lines_at((80, 90), 1))
+    assert found == {"loss": dict.fromkeys((50, 60, 70, 80, 90), 1)}
+
+
+@pytest.mark.parametrize(
+    "first", ["pretrained: step=5000 loss=3", "{'lr': 3, 'iteration': 5000, 'aux_loss': 3}"]
+)
+def test_a_first_line_that_is_far_ahead_gives_way(first):
+    lines = [first, "step 10 loss=1 lr=1", "step 20 loss=1 lr=1"]
+    assert drawn("\n".join(lines)) == {tag: {10: 1, 20: 1} for tag in ("loss", "lr")}
+    assert [drawn(*lines)[tag][10] for tag in ("loss", "lr")] == [1, 1]
+
+
+def test_a_trainer_that_its_launcher_restarts_from_scratch_keeps_its_curve():
+    again = lines_at(range(1, 6), 1)
+    assert list(drawn(*again[:2], "Traceback (most recent call last):", *again)["loss"]) == [1, 2, 3, 4, 5]

@@ -179,3 +179,9 @@ def test_event_files_win_for_a_tag_and_a_monitors_points_are_no_steps():
     run.signs.take_events([Sample(9000, {"gpu/temperature": 60})], run.now + 280)
     vitals = run.after(280)
     assert (vitals.metrics["loss"], vitals.step, vitals.health) == (2.25, 10, "Stalled")
+
+
+def test_the_loss_in_a_bar_of_ones_own_tells_of_nan_and_makes_no_curve():
+    frames = (f"\rtrain: 5%|#| {step}/99 [00:01<00:09, 9.9it/s, loss=nan]\r".encode() for step in (1, 2, 3))
+    vitals = Watched().prints(*frames).after()
+    assert (vitals.health, vitals.curve) == ("NonFinite", ())

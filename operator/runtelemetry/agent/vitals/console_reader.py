@@ -33,9 +33,10 @@ _MENTION = re.compile(r"(?i)\b(at|after|from|since|until|by|of|on|in|to|for|was|
 _PAUSE = re.compile(r"evaluat|validat|\beval\b|\bsav(?:e|ed|ing)\b|checkpoint|compil")
 _PAUSE_IS_OVER = re.compile(r"saved|finished|complete|\bdone\b|\btook\b|compiled")
 _EVALUATION_BEGINS = re.compile(
-    r"\b(?:running|start\w*|begin\w*) (?:\w+ )?(?:eval|validat)|\b(?:evaluat|validat)(?:ing|ion\W*$)"
+    r"\b(?:running|start\w*|begin\w*) (?:\w+ )?(?:eval|validat|test)"
+    r"|\b(?:evaluat|validat|test)(?:ing|ion\W*$)"
 )
-_LOGGER = re.compile(r"\S*(?:\.py|/)\S*")
+_LOGGER = re.compile(r"\S*(?:\.py|/|(?i:train)_(?:and_)?(?:eval|val|test))\S*")
 
 
 class ConsoleReader(msgspec.Struct):
@@ -59,6 +60,8 @@ class ConsoleReader(msgspec.Struct):
         self.series.has_shown_loss = self.series.has_shown_loss or any(
             has_loss(s.values) for s in news.samples
         )
+        if news.begins_again:
+            self.drawn_to = {}
         news.samples = [kept for sample in news.samples if (kept := self._unless_drawn(sample)).values]
         return news
 
@@ -109,13 +112,19 @@ class ConsoleReader(msgspec.Struct):
 
     def _tqdm(self, label: str, bar: re.Match[str], is_nested: bool, news: News) -> None:
         count, total = int(bar[1]), int(bar[2] or 0) or None
-        news.busy |= self._has_moved(f"{is_nested} {total}", count)
+        has_moved = self._has_moved(f"{is_nested} {total}", count)
+        news.busy |= has_moved
         if epoch := _LIGHTNING.match(label):
             if self.lightning.epoch is None and int(epoch[1]):
                 self.lightning.is_foreign = True
             self.lightning.frame(int(epoch[1]), count, total, samples.fields(bar[3]), news)
         elif total and not is_nested and label.lstrip(" 0123456789").startswith("%"):
             self.hugging_face.frame(count, total, news)
+        if not (epoch or self.series.leader or EVALUATION.search(label)) and "loss" in bar[3]:
+            # A loop may set these before or after it counts, so they tell of its health and make no points.
+            news.samples.append(Sample(None, _metrics(samples.fields(bar[3]))))
+            if has_moved:
+                news.advance(None)
 
     def _has_moved(self, bar: str, count: int) -> bool:
         if len(self.last_frames) > MOST_TAGS:
@@ -152,7 +161,9 @@ class ConsoleReader(msgspec.Struct):
                 return
         if _PAUSE.search(lower, 0, 300):
             news.pause = "ended" if _PAUSE_IS_OVER.search(lower) else "began"
-            self.series.expects_evaluation |= bool(_EVALUATION_BEGINS.search(lower, 0, 300))
+        self.series.has_crashed |= "traceback (most recent" in lower
+        if "val" in lower or "test" in lower:
+            self.series.in_evaluation |= bool(_EVALUATION_BEGINS.search(lower, 0, 300))
 
     def _series_of(self, row: Format, label: str) -> str | None:
         """A sentence about a step is of none, unless that is how this trainer prints its loss."""

@@ -22,6 +22,10 @@ TURN_BYTES = 256 * 1024
 LAST_FLUSH_BYTES = 8 * 2**20
 _SPOOL_ID = b"vitals"
 _GAP = "The curves in the run folder console have a gap: the trainer printed faster than they could be read."
+_SECOND_COUNT = (
+    "The console's step count began again, as for a second stage or fold, and those lines made no curve. "
+    "Print a step that keeps rising."
+)
 
 
 class _Memory(msgspec.Struct):
@@ -79,6 +83,8 @@ class Curves(Processor):
         self._queue.update([self._file])
         self._runner.flush()
         self._write()
+        if self._root and self._memory.reader.series.has_left_out:
+            self._context.ledger.note(_SECOND_COUNT)
         if self._pattern and self._pattern.problem:
             self._context.ledger.note(f"stepPattern makes no curves: {self._pattern.problem}")
         return self._memory.offset - start

@@ -24,6 +24,7 @@ _UNIT = re.compile(r" (\w+)\b(?!(?:/\w+)?(?: ?[=:]| \d))")
 _UNSTEADY = re.compile(r" [kKM](?![\w=:]| ?[=:]| loss)|(?:(?<=\ds)| s)/it\b")
 _OWNER = re.compile(r"""(?<![\w=/.-])([A-Za-z]\w{0,23})["':{\] ]{1,5}$""")
 _PLAYER = re.compile(r"[GD]|(?i:gen(?:erator)?|disc(?:riminator)?|actor|critic|teacher|student|best)")
+_SCORE = re.compile(r"(?i)acc(?:uracy)?(?:@?\d)?|top\d|ppl|perplexity|f1|auc|m?iou|precision|recall")
 _SPLIT = r"""\b(?:split|phase|mode|stage|set)["']?[=:] ?["']?"""
 _HEADING = re.compile(
     rf"""(?i)(?:(?P<tag>{_SPLIT}|[\[(](?=\w+[\])]))|(?<![\w/.=-])(?<![=:]["'])(?<!: ["']))"""
@@ -50,11 +51,15 @@ def _values(text: str, found: list[re.Match[str]]) -> Values:
     """A name that comes twice takes the word before it. If that does not tell them apart, both go."""
     uses = Counter(each["name"] for each in found)
     values: dict[str, list[float]] = {}
-    end = 0
+    end, split = 0, ""
     for each in found:
         name = each["name"]
         owner = _OWNER.search(text, max(end, each.start() - 30), each.start())
-        if owner and (uses[name] > 1 or _PLAYER.fullmatch(owner[1])):
+        if " " in name:
+            split = name.partition(" ")[0]
+        if _SCORE.fullmatch(name) and EVALUATION.search(split):  # As in `val loss: 2 acc: 0.5`.
+            name = f"{split} {name}"
+        elif owner and (uses[name] > 1 or _PLAYER.fullmatch(owner[1])):
             name = f"{owner[1]} {name}"
         end = each.end()
         if "loss" in name.lower():

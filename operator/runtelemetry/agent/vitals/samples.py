@@ -41,6 +41,7 @@ class News:
     step: int | None = None
     total: int | None = None
     busy: bool = False  # Something else has advanced, such as an evaluation's bar.
+    begins_again: bool = False  # All that came before was not the training.
     pause: Pause | None = None  # What has been said of a pause since the last step.
 
     def advance(self, step: int | None, total: int | None = None) -> None:

@@ -25,7 +25,7 @@ class Counter(msgspec.Struct, array_like=True):
     unheard: int = 0
     held: Sample | None = None
     stride: int = 1
-    evaluating: tuple[int, int] | None = None  # The latest number and stride of an evaluation's own count.
+    second: tuple[int, int] | None = None  # The latest number and the stride of a count that began again.
 
     def is_from(self, rank: str) -> bool:
         """Local ranks print the same steps with other values, and a curve must be of one rank."""
@@ -34,18 +34,25 @@ class Counter(msgspec.Struct, array_like=True):
             self.rank, self.unheard = rank, 0
         return not self.unheard
 
-    def is_evaluating(self, number: int, epoch: int | None, is_announced: bool) -> bool:
-        """An evaluation may print its batches as the training does. It lasts while it keeps its stride."""
-        before, self.evaluating = self.evaluating, None
+    def is_second_count(self, number: int, epoch: int | None) -> bool:
+        """An evaluation, a fold or a stage counts from its start, and lasts while it keeps its stride.
+
+        A resume goes back too, but to the middle, which its second line shows.
+        """
+        before, self.second = self.second, None
         if epoch != self.epoch:
             return False
-        if is_announced and number <= min(self.stride, self.number):
-            self.evaluating = number, 0
-        elif before:
-            stride = number - before[0]
-            if number <= self.number or (stride > 0 and before[1] in (0, stride)):
-                self.evaluating = number, max(stride, 0)
-        return self.evaluating is not None
+        last, stride = before or (self.number, 0)
+        gap, is_behind = number - last, number <= self.number
+        if gap < 0:
+            self.second = (number, 0) if is_behind else None
+        elif gap == 0:
+            self.second = before
+        elif before and stride:
+            self.second = (number, gap) if is_behind or gap == stride else None
+        elif before and last <= gap and (is_behind or gap == last or number != self.number + self.stride):
+            self.second = number, gap
+        return self.second is not None
 
     def step(self, number: int, total: int | None, epoch: int | None) -> int | None:
         if epoch is not None and self.epoch is not None and epoch != self.epoch:
@@ -71,7 +78,10 @@ class Series(msgspec.Struct):
     has_shown_loss: bool = False  # A progress bar may have, too.
     leader: str = ""  # The series that has last shown a training loss.
     unit: str = ""  # What the leader counts: "step" or "iter".
-    expects_evaluation: bool = False  # A line has announced one since the last step line.
+    in_evaluation: bool = False  # A line has announced one, and the training has not gone on since.
+    has_crashed: bool = False  # A traceback has come since then, so a launcher may have restarted it.
+    has_left_out: bool = False  # A second count has gone further than the first, with no points.
+    loss_lines: int = 0
 
     def training(
         self,
@@ -84,8 +94,8 @@ class Series(msgspec.Struct):
     ) -> None:
         """`counts` are the line's number, the total and the epoch."""
         number, total, epoch = counts
-        is_announced, self.expects_evaluation = self.expects_evaluation, False
         if has_loss(values):
+            self._doubt_first_line(number, news)
             self._lead(name, unit, number)
         elif (
             self.has_shown_loss and name.startswith("plain") and not self._goes_on(name, unit, number, epoch)
@@ -106,8 +116,8 @@ class Series(msgspec.Struct):
             if any(value != value for value in values.values()):  # One rank's NaN is the run's.
                 news.samples.append(Sample(None, values))
             return
-        elif counter.is_evaluating(number, epoch, is_announced):
-            news.busy = True
+        elif name.startswith("plain") and not self.has_crashed and counter.is_second_count(number, epoch):
+            self._of_second_count(name, number > counter.number, values, news)
             return
         elif (number, epoch) == (counter.number, counter.epoch):
             step = counter.step(*counts)
@@ -117,6 +127,7 @@ class Series(msgspec.Struct):
             news.samples.append(Sample(counter.held.step, self._owned(name, counter.held.values)))
             counter.held = None
         step = counter.step(*counts)
+        self.in_evaluation = self.has_crashed = False
         self.furthest = max(self.furthest, step or 0)
         news.advance(step if step == self.furthest else None, None if counter.restarts or epoch else total)
         news.samples.append(Sample(step, self._owned(name, values)))
@@ -126,6 +137,22 @@ class Series(msgspec.Struct):
         news.busy = True
         if number >= self.furthest >= 0 and not any(each.restarts for each in self.counters.values()):
             news.samples.append(Sample(number, values))
+
+    def _of_second_count(self, name: str, is_ahead: bool, values: Values, news: News) -> None:
+        """It makes no points. Unless it is an evaluation's, it still tells how the training is doing."""
+        news.busy = True
+        if not self.in_evaluation:
+            self.has_left_out |= is_ahead
+            news.advance(None)
+            news.samples.append(Sample(None, self._owned(name, values)))
+
+    def _doubt_first_line(self, number: int, news: News) -> None:
+        """Settings or a checkpoint may be printed with a step and a loss. The next line is far behind."""
+        self.loss_lines += 1
+        is_plain = self.leader.startswith("plain")
+        if self.loss_lines == 2 and is_plain and number < self.furthest / 2 and not self.in_evaluation:
+            self.counters, self.owners, self.furthest = {}, {}, -1
+            news.samples, news.begins_again = [], True
 
     def _lead(self, name: str, unit: str, number: int) -> None:
         """What was counted before the first loss, such as a download's attempts, was not the training."""

@@ -27,6 +27,8 @@ class Signs(msgspec.Struct):
         self.events.forgive()
 
     def take_console(self, news: News, now: float) -> None:
+        if news.begins_again:
+            self.console, self.first_step = Track(), self.first_step if self.life else None
         for sample in news.samples:
             self.console.add(sample, now)
         self.total = news.total or self.total
