@@ -6,10 +6,13 @@ from collections import Counter
 
 import pytest
 
+from runtelemetry.agent.sources.records import parse
 from runtelemetry.agent.vitals.console_reader import ConsoleReader
+from runtelemetry.agent.vitals.event_reader import samples_in
 from runtelemetry.agent.vitals.samples import News, Sample
 from runtelemetry.agent.vitals.signs import Signs
 from runtelemetry.contract.settings import Health
+from testkit.event_logs import record, tensor
 from testkit.fakes import console
 
 SCAN_SECONDS = 10
@@ -185,3 +188,15 @@ def test_the_loss_in_a_bar_of_ones_own_tells_of_nan_and_makes_no_curve():
     frames = (f"\rtrain: 5%|#| {step}/99 [00:01<00:09, 9.9it/s, loss=nan]\r".encode() for step in (1, 2, 3))
     vitals = Watched().prints(*frames).after()
     assert (vitals.health, vitals.curve) == ("NonFinite", ())
+
+
+@pytest.mark.parametrize("as_tensor", [False, True])
+def test_few_records_of_many_values_are_decoded_and_a_rare_tag_is_among_them(as_tensor):
+    def value(tag, number):
+        return tensor(tag, "scalars", number) if as_tensor else {"tag": tag, "simple_value": number}
+
+    tags = [*(f"metric/{number}" for number in range(40)), "loss"]
+    framed = [record(step, *(value(tag, 1 / (step + 1)) for tag in tags)) for step in range(300)]
+    samples = samples_in(parse(b"".join([record(0, value("accuracy", 0.5)), *framed])).payloads)
+    assert len(samples) <= 30 and [each.step for each in samples[-3:]] == [297, 298, 299]
+    assert (samples[0].values["accuracy"], len(samples[-1].values)) == (0.5, len(tags))
