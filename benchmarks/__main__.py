@@ -57,6 +57,8 @@ def tables():
     for name, title in (TITLES | {"soak": "The soak"}).items():  # `make soak` writes the last
         yield f"\n### {title}\n"
         yield from table(load(RESULTS / f"{name}.json"))
+        if name == "vertex":  # Its target is set at the larger size.
+            yield from table(load(RESULTS / "vertex-x10.json"))
 
 
 def advantages():
