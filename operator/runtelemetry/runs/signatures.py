@@ -106,10 +106,10 @@ def explain(console_tail: str, redact: Callable[[str], str] = scrub, raised: boo
     fatal = [each for each in errors if each.at >= went_on]
     if raised and not fatal:  # Step lines that sat in stdout's buffer may come out after the traceback.
         fatal = [e for e in errors[-1:] if sum(len(line.text) for line in lines[e.at + 1 :]) <= _BUFFER_BYTES]
-    if not fatal:
+    caught = dict.fromkeys(each for each in fatal if each.is_handled or _was_caught(each, fatal, lines))
+    if not (fatal := [each for each in fatal if each not in caught]):
         return None
-    caught = dict.fromkeys(each for each in fatal if _was_caught(each, fatal, lines))
-    at, kind, *_ = min((each for each in fatal if each not in caught), key=_rank)
+    at, kind, *_ = min(fatal, key=_rank)
     nearby = (each.text for each in lines[at : at + 5] if each.prefix == lines[at].prefix)
     peer = _PEER.search("\n".join(nearby)) if kind in EFFECTS else None
     # A script may have gone on to another program, so a known error is shown even if it was not the last.
@@ -135,8 +135,6 @@ def _was_got_over(error: _Found, lines: list[_Line]) -> bool:
 def _was_caught(error: _Found, errors: list[_Found], lines: list[_Line]) -> bool:
     """A process dies of one exception, its last. PyTorch adds a rank's prefix to that one alone."""
     later = [each for each in errors[-_MOST_COMPARED:] if each.at > error.at]
-    if error.is_handled:
-        return bool(later)
     prefix, text = lines[error.at]
     # A search for the largest batch prints the errors that it catches.
     is_quoted = error.kind.endswith("Memory") and not _FATAL_MESSAGE.search(text)

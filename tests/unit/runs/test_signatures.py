@@ -78,6 +78,7 @@ def test_the_error_is_found_before_the_launchers_closing_words(kind, line, peer,
         (traceback(GLOO) + "Exception ignored in: <function>\n" + traceback("TypeError: x"), "PeerLost"),
         (traceback("torch.distributed.elastic.SignalException: Process 1 got signal: 15"), None),
         (traceback("KeyboardInterrupt"), None),
+        (traceback("_queue.Empty") + DURING + traceback("KeyboardInterrupt"), None),
     ],
 )
 def test_causes_are_told_from_effects_and_from_what_was_survived(console, kind):

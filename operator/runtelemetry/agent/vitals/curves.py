@@ -23,8 +23,8 @@ LAST_FLUSH_BYTES = 8 * 2**20
 _SPOOL_ID = b"vitals"
 _GAP = "The curves in the run folder console have a gap: the trainer printed faster than they could be read."
 _SECOND_COUNT = (
-    "The console's step count began again, as for a second stage or fold, and those lines made no curve. "
-    "Print a step that keeps rising."
+    "The console's step count began again, as for an evaluation, a stage or a fold, and those lines "
+    "made no curve. If they should, print a step that keeps rising."
 )
 
 

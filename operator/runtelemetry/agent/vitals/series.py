@@ -141,8 +141,8 @@ class Series(msgspec.Struct):
     def _of_second_count(self, name: str, is_ahead: bool, values: Values, news: News) -> None:
         """It makes no points. Unless it is an evaluation's, it still tells how the training is doing."""
         news.busy = True
+        self.has_left_out |= is_ahead
         if not self.in_evaluation:
-            self.has_left_out |= is_ahead
             news.advance(None)
             news.samples.append(Sample(None, self._owned(name, values)))
 
