@@ -72,6 +72,7 @@ _UNPRINTABLE = re.compile(rf"{COLOURS.pattern}|[\x00-\x08\x0b-\x1f]")
 _FRAME = re.compile(r'\s+File ".*", line \d+')
 _RAISED = re.compile(r"(?:\w+\.)*[A-Z]\w*(?:Error|Exception)(?::|$)|\s*what\(\): ")
 _ENDS_TRACEBACK = re.compile(r"[A-Za-z_][\w.<>]*(?::|$)")
+_AWAITS_BATCH = re.compile(r'dataloader\.py", line \d+, in \w*(?:get|next)_data$')
 _IN_WORKER = re.compile(r"Exception in thread|Process \S+:$|Original Traceback")
 _FATAL_MESSAGE = re.compile(r"NCCL|^\S*(?:Error|Exception)\b|what\(\)")
 _GOING_ON = re.compile(r"(?i)\b(?:falling back|retrying|continuing|skipping|ignoring)\b")
@@ -200,7 +201,16 @@ def _errors(lines: list[_Line]) -> list[_Found]:
                 raised.add(at)
             for state in (in_traceback, chained, ignored, in_worker):
                 state.discard(prefix)
-    return [_Found(at, kind, at in raised, at in handled) for at, kind in found.items()]
+    found |= _broken_off(lines, in_traceback)
+    return [_Found(at, kind, at in raised, at in handled) for at, kind in sorted(found.items())]
+
+
+def _broken_off(lines: list[_Line], unfinished: set[str]) -> dict[int, str]:
+    """The signal of a DataLoader worker's death can cut short the very traceback that it caused."""
+    last = {
+        prefix: at for at, (prefix, text) in enumerate(lines) if prefix in unfinished and _FRAME.match(text)
+    }
+    return {at: "DataLoader" for at in last.values() if _AWAITS_BATCH.search(lines[at].text)}
 
 
 def _last_sign_of_training(lines: list[_Line]) -> int:

@@ -175,3 +175,9 @@ def test_a_group_of_exceptions_is_named_by_a_member():
     with pytest.raises(ExceptionGroup):
         raise error
     assert explain("".join(format_exception(error))).line == "ValueError: bad shard"
+
+
+@pytest.mark.parametrize(("place", "kind"), [("dataloader.py", "DataLoader"), ("reducer.py", "Launcher")])
+def test_a_traceback_that_breaks_off_while_it_waits_for_a_batch(place, kind):
+    lines = "Traceback (most recent call last):", f'  File "/{place}", line 9, in _get_data', "    wait()"
+    assert explain("".join(f"[rank1]: {line}\n" for line in lines) + launcher()).kind == kind
