@@ -60,7 +60,7 @@ def run_agent(fake, folder, storage=None):
     vertex = Vertex(PROJECT, REGION, "{run_name}", ids.last_part(fake.instances()[0].name))
     with tempfile.TemporaryDirectory() as state:
         settings = Settings(
-            Identity("bench", "run"), (str(folder),), vertex=vertex, storage=storage, state_dir=state
+            Identity("bench", "llama"), (str(folder),), vertex=vertex, storage=storage, state_dir=state
         )
         with processes.agent(settings, stderr=subprocess.DEVNULL) as agent:
             wait_for(lambda: fake.calls["AddContextChildren"], "the agent's first flush", timeout=600)
