@@ -47,7 +47,8 @@ def table(result):
     yield "| Work | RunTelemetry | Beside | Target |\n| --- | --- | --- | --- |"
     for row in (each for each in result["rows"] if each.met is not None):
         peers = "; ".join(f"{peer}: {number(figure)}" for peer, figure in row.peers.items())
-        remarks = "; ".join(filter(None, (row.spread, row.note)))
+        least, _, most = row.spread.partition(" to ")
+        remarks = "; ".join(filter(None, (row.spread if least != most else "", row.note)))
         ours = f"{number(row.ours)} {row.unit}" + (f" ({remarks})" if remarks else "")
         yield f"| {row.work} | {ours} | {peers} | {'Met' if row.met else '**MISSED**'}: {row.target} |"
     yield ""
