@@ -8,6 +8,7 @@ import sys
 
 from matplotlib.figure import Figure
 
+from benchmarks.artifacts import FLOOR
 from benchmarks.harness import RESULTS, Row, number
 from dev import REPOSITORY
 
@@ -67,7 +68,11 @@ def advantages():
     for name in ("live_events", "cold_load", "artifacts", "vertex", "mlflow", "structured_logs"):
         for row in load(RESULTS / f"{name}.json")["rows"]:
             # The other peers for live events do their work inside the trainer, which is another race.
-            peers = [figure for peer, figure in row.peers.items() if name != "live_events" or "loop" in peer]
+            peers = [
+                figure
+                for peer, figure in row.peers.items()
+                if peer not in FLOOR and (name != "live_events" or "loop" in peer)
+            ]
             if row.met is not None and peers and row.unit.endswith("per CPU-second"):
                 yield row.work, row.ours / max(peers)
             elif row.met is not None and peers and row.unit in ("s", "x") and "wait" not in row.work:
