@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from runtelemetry.agent.discovery.files import Content, WatchedFile
+from runtelemetry.agent.discovery.files import Content, WatchedFile, family_of
 from runtelemetry.agent.pipeline.context import Context
 from runtelemetry.agent.pipeline.entry import Entry
 from runtelemetry.agent.pipeline.ledger import omission
@@ -119,13 +119,16 @@ class Artifacts:
             for key in remembered.copy().keys() - keys:
                 remembered.pop(key, None)
         self._patience = {key: each for key, each in self._patience.items() if self._queue.find(key)}
+        # A log and its rotations share keys, and not every store can settle a race between them.
+        families = {family_of(name, "text") for name in taken}
         due, delays = [], []
         for entry, file in waiting:
             if file.name not in taken:  # Two contents of one name go one after the other.
                 taken.add(file.name)
                 if (delay := self._delay(entry, file)) > 0:
                     delays.append(delay)
-                else:
+                elif (family := family_of(file.name, "text")) not in families:
+                    families.add(family)
                     due.append(entry)
         due.sort(key=lambda entry: (entry.key in self._setbacks, entry.size))
         self._small.assign(entry for entry in due if entry.size <= LARGE_BYTES)
